@@ -1,0 +1,1 @@
+"""Sweeps: their configuration, cells, store, runner and clusters."""

@@ -1,0 +1,78 @@
+"""numba with this project's flags, and a disk cache that many workers may fill at once.
+
+numba's own cache keeps all builds of a function under one index, which two writers can leave pointing at each
+other's machine code, and it does not notice when a function that it inlined has changed. Here each build has files
+of its own, named after everything it depends on, so writers that race can only write the same thing.
+"""
+
+import contextlib
+import functools
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.ccallback import CFunc
+
+# NumPy's error model drops the tests for division by zero, which would keep loops from vectorising.
+_FLAGS = {"error_model": "numpy", "nogil": True}
+
+
+def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """`numba.njit`, releasing the GIL and cached on disk. Use it bare or with numba's options."""
+    if function is None:
+        return functools.partial(compiled, **options)
+    dispatcher = numba.njit(**_FLAGS | options)(function)
+    _attach_cache(dispatcher, function)
+    return dispatcher
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only compiled code calls and that allocates nothing, so it needs no reference counts."""
+    return numba.njit(**_FLAGS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+
+
+def callback(function: Callable[..., None], arguments: tuple[Any, ...], *, content: str | None) -> CFunc:
+    """Compile a closure behind a C pointer. It is cached if `content` identifies all that it closes over."""
+    if content is not None:
+        # The name becomes the symbol: two cached closures of one name could be linked in each other's place.
+        function.__qualname__ += f"_{_digest(content)}"
+    pointer = CFunc(function, (arguments, numba.void), locals={}, options={"error_model": "numpy"})
+    if content is not None:
+        _attach_cache(pointer, function)
+    pointer.compile()
+    return pointer
+
+
+def _attach_cache(owner: Any, function: Callable[..., Any]) -> None:
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process instead
+        owner._cache = _SeparateFilesCache(function)
+
+
+class _SeparateFilesCache(FunctionCache):
+    def _index_key(self, sig: Any, codegen: Any) -> str:
+        key = _digest(f"{sig} {codegen.magic_tuple()} {numba.__version__} {_sources(self._py_func.__module__)}")
+        self._cache_file = IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{key}", key)
+        return key
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the cache, not the run
+            super().save_overload(sig, data)
+
+
+@functools.cache
+def _sources(module: str) -> str:
+    """Digest the source of a module and of every module of this package that it takes names from."""
+    found, pending = set(), {module}
+    while pending:
+        found.add(name := pending.pop())
+        homes = {getattr(value, "__module__", None) for value in list(vars(sys.modules[name]).values())}
+        pending |= {home for home in homes if isinstance(home, str) and home.startswith("sim.")} - found
+    return _digest("".join(Path(str(sys.modules[name].__file__)).read_text("utf-8") for name in sorted(found)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:20]

@@ -1,0 +1,98 @@
+"""Open the cluster that a sweep's configuration asks for."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+import dask.config
+import distributed
+from distributed.utils import silence_logging_cmgr
+
+from sim.errors import InputError, RunError
+from sim.resources import usable_cores
+from sim.sweeps import servers
+from sim.sweeps.cluster_config import ClusterConfig
+from sim.sweeps.watchdog import Cluster, tell
+
+_CONNECT_SECONDS = 10
+
+
+def open_cluster(config: ClusterConfig, store: Path) -> AbstractContextManager[Cluster]:
+    """Start or join a cluster whose tasks write to `store`, which must exist. Leaving stops what was started."""
+    if config.kind == "local":
+        return _local(config)
+    if config.kind == "existing":
+        return _existing(config, store)
+    config.require_extra()
+    if config.kind == "mpi":
+        from sim.sweeps.cluster_mpi import open_ranks
+
+        return open_ranks(config, store)
+    from sim.sweeps.cluster_batch import open_jobs
+
+    return open_jobs(config, store)
+
+
+@contextmanager
+def _local(config: ClusterConfig) -> Iterator[Cluster]:
+    """Threads in this process, since the sampler releases the GIL, or else a process for each core."""
+    cores = config.cores or usable_cores()
+    security = servers.security(servers.new_credentials())
+    shared = {"host": "127.0.0.1", "security": security}
+    if config.processes:
+        options = {"worker_class": servers.Worker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+        workers = {index: {"cls": distributed.Nanny, "options": shared | options} for index in range(cores)}
+    else:
+        workers = {0: {"cls": servers.Worker, "options": shared | {"nthreads": cores}}}
+    with (
+        servers.private_settings(),
+        servers.one_blas_thread(),
+        dask.config.set({"distributed.scheduler.worker-ttl": None}),  # a laptop may sleep
+        distributed.SpecCluster(workers, {"cls": servers.Scheduler, "options": shared}, security=security) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield Cluster(client, slots=cores)
+
+
+@contextmanager
+def _existing(config: ClusterConfig, store: Path) -> Iterator[Cluster]:
+    """Somebody else's scheduler, which is left running."""
+    with silence_logging_cmgr(logging.CRITICAL), _connect(config) as client:
+        if not client.nthreads():
+            tell(f"The cluster has no worker yet. Waiting up to cluster.patience = {config.patience:g} s.")
+        with Cluster(client, patience=config.patience).sharing(store) as cluster:
+            yield cluster
+
+
+def _connect(config: ClusterConfig) -> distributed.Client:
+    address = _address(config)
+    files = {"tls_ca_file": config.tls_ca_file, "tls_client_cert": config.tls_cert, "tls_client_key": config.tls_key}
+    for path in files.values():
+        if path and not path.is_file():
+            raise InputError(f"The TLS file {path} does not exist.")
+    security = distributed.Security(**{name: str(path) for name, path in files.items() if path})
+    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+        raise InputError(f"{address} needs credentials: set cluster.tls_ca_file, cluster.tls_cert and cluster.tls_key.")
+    try:
+        return distributed.Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from None
+    except OSError as error:
+        raise RunError(f"Cannot join the dask scheduler at {address}: {error.__cause__ or error}") from None
+
+
+def _address(config: ClusterConfig) -> str:
+    """Read the scheduler file here, because dask would wait forever for a missing one."""
+    if bool(config.address) == bool(config.scheduler_file):
+        raise InputError("cluster=existing needs one of cluster.address and cluster.scheduler_file.")
+    address = config.address or ""
+    if config.scheduler_file:
+        try:
+            address = str(json.loads(config.scheduler_file.read_bytes())["address"])
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(f"Found no scheduler's address in {config.scheduler_file}: {error}.") from None
+    if address.startswith("inproc:"):
+        raise InputError(f"The scheduler at {address} can only be reached from inside its own process.")
+    return address

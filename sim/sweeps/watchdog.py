@@ -1,0 +1,99 @@
+"""A cluster as the runner sees it. dask waits forever for workers that will never come, so `check` does not."""
+
+import asyncio
+import os
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import distributed
+
+from sim.errors import RunError
+
+_NETWORK_DISK_LAG = 5  # seconds that a new file may take to appear on another node
+_ANSWER_SECONDS = 60
+
+
+class Cluster:
+    """A dask client and its watchdog. The run fails when it has had no worker for `patience` seconds."""
+
+    def __init__(self, client: distributed.Client, *, slots: int = 1, patience: float = 30) -> None:
+        self.client = client
+        self._slots = slots
+        self._patience = patience
+        self._last_seen = time.monotonic()
+        self._inspected: set[str] = set()
+        self._shared: tuple[Path, Path] | None = None
+
+    def slots(self) -> int:
+        """Return the number of threads that the cluster may reach."""
+        return self._slots
+
+    def check(self) -> None:
+        """Raise RunError, with the cause, if the run cannot go on. Call this about once a second."""
+        self._supervise(self._inspect_workers())
+
+    @contextmanager
+    def sharing(self, store: Path) -> Iterator["Cluster"]:
+        """Require each worker, as it joins, to see the very `store` that this process sees."""
+        with tempfile.NamedTemporaryFile(dir=store.parent, prefix=".skelsim-") as token:
+            self._shared = store.absolute(), Path(token.name).absolute()
+            self._inspect_workers()
+            try:
+                yield self
+            except Exception:
+                self._inspect_workers()  # a task on an unfit worker can fail before `check` names the cause
+                raise
+            self._inspect_workers()
+
+    def _supervise(self, workers: set[str]) -> None:
+        if workers:
+            self._last_seen = time.monotonic()
+        elif time.monotonic() - self._last_seen > self._patience:
+            raise RunError(
+                f"The cluster has had no worker for {self._patience:g} s. Finished trials are kept: "
+                "once workers run, the same command does the rest."
+            )
+
+    def _inspect_workers(self) -> set[str]:
+        """Return the workers' addresses, having looked at those that are new."""
+        try:
+            if self.client.status != "running":
+                raise OSError("the connection was closed")
+            threads = self.client.nthreads(callback_timeout=_ANSWER_SECONDS)
+        except OSError as error:
+            raise RunError(f"Lost the dask scheduler: {error}. Finished trials are kept: run again.") from None
+        self._slots = max(self._slots, sum(threads.values()))
+        if self._shared and (new := list(threads.keys() - self._inspected)):
+            expected = *self._shared, version("skelsim")
+            for address, problem in self.client.run(_problem, *expected, workers=new, on_error="return").items():
+                if problem and not isinstance(problem, OSError):  # OSError: it has just left, which is no fault
+                    cause = (
+                        problem if isinstance(problem, str) else f"cannot run skelsim ({problem!r}). Install it there."
+                    )
+                    raise RunError(f"The worker at {address} {cause}")
+            self._inspected.update(new)
+        return set(threads)
+
+
+def tell(message: str) -> None:
+    """Print news of the cluster that does not end the run."""
+    print(message, file=sys.stderr, flush=True)
+
+
+async def _problem(store: Path, token: Path, expected_version: str) -> str:
+    """On a worker: say what makes it unfit to write to the driver's store, if anything does."""
+    node = socket.gethostname()
+    if (found := version("skelsim")) != expected_version:
+        return f"on {node} has skelsim {found}, and this run has {expected_version}. Install the same one there."
+    deadline = time.monotonic() + _NETWORK_DISK_LAG
+    while not (os.access(token, os.F_OK) and os.access(store, os.F_OK)):
+        if time.monotonic() > deadline:
+            return f"on {node} cannot see the store {store}. Put it on a file system that all nodes share."
+        await asyncio.sleep(0.5)
+    return "" if os.access(store, os.W_OK) else f"on {node} is not allowed to write to the store {store}."

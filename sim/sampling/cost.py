@@ -1,0 +1,46 @@
+"""What a trial costs. The model is fixed, the same on every machine, because it decides how trials are chunked."""
+
+from collections.abc import Mapping, Sequence
+
+from sim.mathematics.skeleton import Skeleton
+from sim.sampling.slots import assign_slots
+
+Width = int | Mapping[str, int] | Sequence[int]
+
+FEW_POINTS = 10  # above this many, BLAS beats one trial a lane
+_BLOCK_BYTES = 8 * 32 * 33  # a row of neurons in `few_points`, or at most a row of `many_points`
+
+
+def trial_seconds(
+    skeleton: Skeleton, width: Width, *, pairs: int = 0, points: int = 0, method: str = "claim3"
+) -> float:
+    """Return the rough time of one trial on one core, for that many pairs or for the Gram matrix of that many points."""
+    widths = skeleton.node_widths(width)
+    if method == "weights":
+        weights = sum(_weight_counts(skeleton, widths))
+        return 1e-9 * (weights * (10 + 0.1 * (points or 2 * pairs)) + 15_000 * (1 + len(widths)))
+    if points > FEW_POINTS:
+        per_neuron, per_node = 0.3 * points + 0.012 * points**2, 2000 + 3 * points**2 + 0.012 * points**3
+    elif points > 2:
+        per_neuron, per_node = 0.2 * points + 0.04 * points**2, 2 * points**2
+    else:
+        per_neuron, per_node = 0.35 + 0.1 * max(pairs, 1), 2 + 3 * max(pairs, 1)
+    return 1e-9 * (per_neuron * sum(widths) + per_node * len(widths))
+
+
+def working_bytes(skeleton: Skeleton, width: Width, *, pairs: int = 0, points: int = 0, method: str = "claim3") -> int:
+    """Return an upper estimate of the memory that one sampling thread needs, results aside."""
+    widths = skeleton.node_widths(width)
+    if method == "weights":
+        return 8 * (max(_weight_counts(skeleton, widths)) + (points or 2 * pairs) * (sum(widths) + 2 * max(widths)))
+    read_inputs = sum(min(node.parents) < skeleton.inputs for node in skeleton.nodes)
+    kernels = 8 + read_inputs + max(assign_slots(skeleton))
+    if points > FEW_POINTS:
+        return 8 * points**2 * (kernels + skeleton.inputs) + max(points, 32) * _BLOCK_BYTES
+    return 8 * 32 * kernels * (points**2 + 2 * pairs + 1) + 2 * (FEW_POINTS + 1) * _BLOCK_BYTES
+
+
+def _weight_counts(skeleton: Skeleton, widths: tuple[int, ...]) -> list[int]:
+    """Count the weights on each edge, taking an input to have two coordinates."""
+    sizes = (2,) * skeleton.inputs + widths
+    return [own * sizes[parent] for own, node in zip(widths, skeleton.nodes, strict=True) for parent in node.parents]

@@ -1,0 +1,235 @@
+"""Claim 3 for pairs and for a few points, entirely in vector registers and the first cache.
+
+Each lane runs one trial, so narrow layers fill vectors as well as wide ones do. Very wide layers give all lanes to
+one trial instead, each lane a strand of its neurons.
+
+A kernel is held as rows of a lower triangle. Row i has entries against the first `reach[i]` rows, then its diagonal.
+A whole Gram matrix has reach 0, 1, 2, ... Pairs have reach 0, 1, 1, ...: all first points have unit variance at the
+inputs, so under shared normals they are one row, and each further pair costs one row more.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sim.jit import compiled, inner
+from sim.sampling.lanes import LANES, buffer, call, fma, lanewise, load, store
+from sim.sampling.normals import STATE_VECTORS, fill_normals, start_streams
+from sim.sampling.wiring import Wiring, beyond_float32, constant_terms, kernel_buffers, parents_mean
+
+if TYPE_CHECKING:
+    from sim.mathematics.skeleton import Skeleton
+
+BLOCK = 32  # vectors of neurons at a time; it bounds the length of any float32 sum
+STRANDED_WIDTH = 2**14  # the mean width from which one trial takes all lanes
+_RANK_TOLERANCE = 1e-14  # a pivot below this share of its variance is rounding: the point repeats earlier ones
+
+
+class _Work(NamedTuple):
+    state: np.ndarray
+    lane_trials: np.ndarray
+    lane_strands: np.ndarray
+    normals: np.ndarray
+    neurons: np.ndarray
+    factor: np.ndarray
+    rounded_factor: np.ndarray
+    inverse_pivots: np.ndarray
+    units: np.ndarray
+    suspect: np.ndarray
+    slots: np.ndarray
+    sigma: np.ndarray
+    sums: np.ndarray
+
+
+class FewPoints:
+    """A sampler for kernels given as rows of a triangle; `input_entries` holds each input's, row after row."""
+
+    def __init__(self, skeleton: "Skeleton", wiring: Wiring, reach: np.ndarray, input_entries: np.ndarray) -> None:
+        self.wiring, self.reach = wiring, reach
+        self.starts = np.concatenate([[0], np.cumsum(reach + 1)])
+        self.strands = LANES if wiring.width.mean() >= STRANDED_WIDTH else 1
+        rows, entries = int(wiring.constant.max()) + 1, int(self.starts[-1])
+        constants = buffer(rows * entries, np.float64).reshape(rows, entries, LANES)
+        constant_terms(skeleton, wiring, input_entries[..., None], constants)
+        self.constants = constants.reshape(rows, -1)
+
+    def run(self, dtype: np.dtype, *job: np.ndarray) -> None:
+        """Sample in this precision. See `_sample` for the job's arrays."""
+        entries, rows, columns = int(self.starts[-1]), len(self.reach), int(self.reach.max()) + 1
+        work = _Work(
+            buffer(STATE_VECTORS, np.uint32),
+            np.zeros(LANES, np.int64),
+            np.arange(LANES, dtype=np.uint32) % np.uint32(self.strands),
+            buffer((columns + 1) * BLOCK, dtype),
+            buffer(columns * BLOCK, dtype).reshape(columns, BLOCK, LANES),
+            buffer(entries, np.float64),
+            buffer(entries, dtype),
+            buffer(columns, np.float64),
+            buffer(rows, np.float64),
+            np.zeros(LANES, np.float64),
+            *kernel_buffers(self.wiring, entries),
+        )
+        _sample(self.wiring, self.constants, self.reach, self.starts, self.strands, work, *job)
+
+
+@lanewise
+def _unit(variance: Any, homogeneous: Any) -> Any:
+    """Return a power of two near the standard deviation and its inverse, or ones. A lost variance gives NaN.
+
+    A homogeneous activation is applied in these units, which changes no digit and keeps any depth inside float32.
+    """
+    exponent = np.where(homogeneous > 0, (variance.view(np.uint64) >> 53) + 512, 1023)
+    return fma(variance, 0.0, (exponent << 52).view(np.float64)), ((2046 - exponent) << 52).view(np.float64)
+
+
+@lanewise
+def _inverse_pivot(residual: Any, variance: Any) -> Any:
+    return np.where(residual <= _RANK_TOLERANCE * variance, 0.0, 1.0 / np.sqrt(residual))
+
+
+@lanewise
+def _without(values: Any, strands: Any, kept: Any) -> Any:
+    return np.where(strands < kept, values, 0.0)
+
+
+@lanewise
+def _mark(suspect: Any, before: Any, after: Any, floor: Any) -> Any:
+    return np.where(beyond_float32(before, after, floor), 1.0, suspect)
+
+
+_zero_like = lanewise(lambda x: np.where(x > x, x, 0.0))
+_times = lanewise(lambda x, y: x * y)
+_plus = lanewise(lambda x, y: x + y)
+_fma = lanewise(fma)
+_minus_product = lanewise(lambda total, x, y: fma(-x, y, total))
+
+
+@inner
+def _factorise(reach: np.ndarray, starts: np.ndarray, homogeneous: float, work: _Work) -> None:
+    """Cholesky's factor of a Σ that may be singular: a pivot that vanishes gives a column of zeros, never jitter."""
+    sigma, factor = work.sigma, work.factor
+    for row in range(len(reach)):
+        start, last = starts[row], reach[row]
+        variance = load(sigma, start + last)
+        unit, inverse_unit = _unit(variance, homogeneous)
+        store(work.units, row, unit)
+        for column in range(last + 1):
+            other = start if column == last else starts[column]
+            residual = load(sigma, start + column)
+            for earlier in range(column):
+                residual = _minus_product(residual, load(factor, start + earlier), load(factor, other + earlier))
+            if column == last:
+                store(work.inverse_pivots, last, _inverse_pivot(residual, variance))
+            entry = _times(residual, load(work.inverse_pivots, column))
+            store(factor, start + column, entry)
+            store(work.rounded_factor, start + column, _times(entry, inverse_unit))
+
+
+@inner
+def _mix(factor: np.ndarray, start: int, last: int, normals: np.ndarray, steps: int, out: np.ndarray) -> None:
+    """Write one row's pre-activations, two columns of the factor at a time."""
+    a = load(factor, start)
+    b = load(factor, start + 1) if last else _zero_like(a)
+    second = steps if last else 0
+    for step in range(steps):
+        store(out, step, _fma(b, load(normals, second + step), _times(a, load(normals, step))))
+    for column in range(2, last + 1, 2):
+        a = load(factor, start + column)
+        b = load(factor, start + column + 1) if column < last else _zero_like(a)
+        first, second = column * steps, min(column + 1, last) * steps
+        for step in range(steps):
+            partial = _fma(a, load(normals, first + step), load(out, step))
+            store(out, step, _fma(b, load(normals, second + step), partial))
+
+
+@inner
+def _add_products(neurons: np.ndarray, start: int, last: int, steps: int, sums: np.ndarray) -> None:
+    """Add one row's products with the rows it reaches, and with itself, two at a time."""
+    own = neurons[last]
+    for column in range(0, last + 1, 2):
+        first, second = neurons[column], neurons[min(column + 1, last)]
+        a = b = _zero_like(load(own, 0))
+        for step in range(steps):
+            value = load(own, step)
+            a, b = _fma(value, load(first, step), a), _fma(value, load(second, step), b)
+        store(sums, start + column, _plus(load(sums, start + column), a))
+        if column < last:
+            store(sums, start + column + 1, _plus(load(sums, start + column + 1), b))
+
+
+@inner
+def _sum_neurons(reach: np.ndarray, starts: np.ndarray, width: int, strands: int, apply: int, work: _Work) -> None:
+    """Draw a node's neurons block by block, and leave the sums of their products in every lane of each trial."""
+    for entry in range(starts[-1]):
+        store(work.sums, entry, 0.0)
+    total = width if strands == 1 else (width + LANES - 1) // LANES
+    in_last_step = width - (total - 1) * strands
+    for done in range(0, total, BLOCK):
+        steps = min(BLOCK, total - done)
+        fill_normals(work.state, work.normals, len(work.neurons) * steps)
+        for row in range(len(reach)):
+            own = work.neurons[reach[row]]
+            _mix(work.rounded_factor, starts[row], reach[row], work.normals, steps, own)
+            call(apply, (np.intp(own.ctypes.data), steps))
+            if in_last_step < strands and done + steps == total:
+                store(own, steps - 1, _without(load(own, steps - 1), load(work.lane_strands, 0), in_last_step))
+            _add_products(work.neurons, starts[row], reach[row], steps, work.sums)
+    if strands > 1:
+        for entry in range(starts[-1]):
+            whole = 0.0
+            for lane in range(LANES):
+                whole += work.sums[entry * LANES + lane]
+            store(work.sums, entry, whole)
+
+
+@inner
+def _finish(wiring: Wiring, node: int, reach: np.ndarray, starts: np.ndarray, work: _Work) -> None:
+    """Turn the sums into the node's kernel, and mark the lanes where float32 was not enough."""
+    kernel = work.slots[wiring.slot[node]]
+    for row in range(len(reach)):
+        start, last = starts[row], reach[row]
+        unit = load(work.units, row)
+        for column in range(last + 1):
+            units = _times(unit, unit if column == last else load(work.units, column))
+            store(kernel, start + column, _times(_times(load(work.sums, start + column), wiring.gain[node]), units))
+        if not wiring.homogeneous[node]:
+            before, after = load(work.sigma, start + last), load(kernel, start + last)
+            store(work.suspect, 0, _mark(load(work.suspect, 0), before, after, wiring.floor[node]))
+
+
+@compiled(_nrt=False)
+def _sample(
+    wiring: Wiring,
+    constants: np.ndarray,
+    reach: np.ndarray,
+    starts: np.ndarray,
+    strands: int,
+    work: _Work,
+    code: np.ndarray,
+    key: np.ndarray,
+    trials: np.ndarray,
+    wanted: np.ndarray,
+    out: np.ndarray,
+    suspect: np.ndarray,
+) -> None:
+    """Write entries `wanted` of the last nodes' kernels to out[trial, node], and mark trials that need float64."""
+    nodes, together = len(wiring.slot), LANES // strands
+    for first in range(0, len(trials), together):
+        count = min(together, len(trials) - first)
+        for lane in range(LANES):
+            work.lane_trials[lane] = trials[first + min(lane, count - 1)]
+        start_streams(work.state, key, work.lane_trials, work.lane_strands)
+        store(work.suspect, 0, 0.0)
+        for node in range(nodes):
+            parents_mean(wiring, node, constants, work.slots, work.sigma, starts[-1])
+            _factorise(reach, starts, 1.0 if wiring.homogeneous[node] else 0.0, work)
+            _sum_neurons(reach, starts, wiring.width[node], strands, code[node], work)
+            _finish(wiring, node, reach, starts, work)
+            kept = node - nodes + out.shape[1]
+            if kept >= 0:
+                for position in range(len(wanted)):
+                    lanes = work.slots[wiring.slot[node], wanted[position] * LANES :]
+                    for lane in range(count):
+                        out[first + lane, kept, position] = lanes[lane] if abs(lanes[lane]) < np.inf else np.inf
+        for lane in range(count):
+            suspect[first + lane] = work.suspect[lane] > 0

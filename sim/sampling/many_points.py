@@ -1,0 +1,244 @@
+"""Claim 3 for many points: one trial at a time, with BLAS on blocks of neurons that fit the cache.
+
+Matrices are C-ordered and only their lower triangles count, which Fortran sees as upper triangles.
+"""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numba.extending import get_cython_function_address
+from threadpoolctl import ThreadpoolController
+
+from sim.jit import compiled, inner
+from sim.sampling.lanes import LANES, buffer, call
+from sim.sampling.normals import STATE_VECTORS, fill_normals, start_streams
+from sim.sampling.wiring import Wiring, beyond_float32, constant_terms, kernel_buffers, parents_mean
+
+if TYPE_CHECKING:
+    from sim.mathematics.skeleton import Skeleton
+
+_TRMM, _GEMM, _SYRK, _POTRF, _PSTRF = range(5)
+_LETTERS = np.frombuffer(b"RUNT", np.uint8).copy()
+
+
+class _Work(NamedTuple):
+    routines: np.ndarray
+    letters: np.ndarray  # Fortran takes every argument by reference
+    sizes: np.ndarray
+    zero_one: np.ndarray
+    tolerances: np.ndarray  # for the rank of a Σ made of inputs alone, and of one with a sampled part
+    state: np.ndarray
+    lane_trials: np.ndarray
+    lane_strands: np.ndarray
+    neurons: np.ndarray
+    block_sums: np.ndarray
+    factor: np.ndarray
+    rounded_factor: np.ndarray
+    order: np.ndarray
+    deviations: np.ndarray
+    scratch: np.ndarray
+    slots: np.ndarray
+    sigma: np.ndarray
+    sums: np.ndarray
+
+
+def block_neurons(points: int) -> int:
+    """Return how many neurons are drawn at a time. An odd number of vectors keeps rows out of each other's cache sets."""
+    return LANES * (max(2**15 // points, 1024) // LANES | 1)
+
+
+class ManyPoints:
+    """A sampler for whole Gram matrices, given each input's: shape (n, m, m)."""
+
+    def __init__(self, skeleton: "Skeleton", wiring: Wiring, input_kernels: np.ndarray) -> None:
+        self.wiring, self.points = wiring, input_kernels.shape[-1]
+        self.vectors = -(-(self.points**2) // LANES)
+        rows = int(wiring.constant.max()) + 1
+        self.constants = buffer(rows * self.vectors, np.float64).reshape(rows, -1)
+        entries = input_kernels.reshape(skeleton.inputs, -1)
+        constant_terms(skeleton, wiring, entries, self.constants[:, : self.points**2])
+
+    def run(self, dtype: np.dtype, *job: np.ndarray) -> None:
+        """Sample in this precision. See `few_points` for the job's arrays."""
+        m, block = self.points, block_neurons(self.points)
+        exact = 4 * m * np.finfo(np.float64).eps
+        work = _Work(
+            _routines(dtype),
+            _LETTERS,
+            np.zeros(6, np.int32),
+            np.array([0, 1], dtype),
+            np.array([exact, max(exact, 4 * float(np.finfo(dtype).eps))]),
+            buffer(STATE_VECTORS, np.uint32),
+            np.zeros(LANES, np.int64),
+            np.arange(LANES, dtype=np.uint32),
+            buffer(m * block // LANES + 1, dtype).reshape(-1),
+            np.zeros((m, m), dtype),
+            np.zeros((m, m)),
+            np.zeros((m, m), dtype),
+            np.zeros(m, np.int32),
+            np.zeros(m),
+            np.zeros(2 * m),
+            *kernel_buffers(self.wiring, self.vectors),
+        )
+        with _one_blas_thread():
+            _sample(self.wiring, self.constants, block, work, *job)
+
+
+@functools.cache
+def _routines(dtype: np.dtype) -> np.ndarray:
+    prefix = "s" if dtype == np.float32 else "d"
+    blas = [get_cython_function_address("scipy.linalg.cython_blas", prefix + name) for name in ("trmm", "gemm", "syrk")]
+    lapack = [get_cython_function_address("scipy.linalg.cython_lapack", name) for name in ("dpotrf", "dpstrf")]
+    return np.array(blas + lapack, np.intp)
+
+
+_blas_lock = threading.Lock()
+_blas_limits: list[Any] = []
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Keep BLAS serial while any thread samples: the cores are busy with other trials, and its rounding stays put."""
+    with _blas_lock:
+        _blas_limits.append(None if _blas_limits else _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+_beyond_float32 = inner(beyond_float32)
+
+
+@inner
+def _at(array: np.ndarray, index: int) -> int:
+    return np.intp(array.ctypes.data) + index * array.itemsize
+
+
+@inner
+def _correlations(work: _Work) -> None:
+    m, inverse = len(work.factor), work.scratch
+    for row in range(m):
+        deviation = work.deviations[row] = np.sqrt(work.sigma[row * m + row])
+        inverse[row] = 1 / deviation if deviation > 0 else 0.0
+        source, target = work.sigma[row * m :], work.factor[row]
+        for column in range(row):
+            target[column] = source[column] * inverse[row] * inverse[column]
+        target[row] = 1.0
+        work.order[row] = row + 1
+
+
+@inner
+def _factorise(work: _Work, sampled: bool, homogeneous: bool) -> int:
+    """Factorise Σ and return its rank. A singular Σ needs pivoting, which leaves the rows in `work.order`."""
+    m, sizes, tolerance = len(work.factor), work.sizes, 1 if sampled else 0
+    upper, size, rank, status = _at(work.letters, 1), _at(sizes, 0), _at(sizes, 1), _at(sizes, 2)
+    sizes[0] = sizes[1] = m
+    _correlations(work)
+    call(work.routines[_POTRF], (upper, size, _at(work.factor, 0), size, status))
+    singular = sizes[2] != 0
+    for row in range(m):  # a pivot of mere rounding would pull repeated points apart
+        singular |= work.factor[row, row] ** 2 <= work.tolerances[0]
+    if singular:
+        _correlations(work)
+        pivoting = (_at(work.order, 0), rank, _at(work.tolerances, tolerance), _at(work.scratch, 0), status)
+        call(work.routines[_PSTRF], (upper, size, _at(work.factor, 0), size, *pivoting))
+    for row in range(m):
+        work.order[row] -= 1
+        source, target, columns = work.factor[row], work.rounded_factor[row], min(row + 1, sizes[1])
+        scale = 1.0 if homogeneous else work.deviations[work.order[row]]
+        if singular:  # what lies past the rank is dropped, but each variance stays exact
+            square = 0.0
+            for column in range(columns):
+                square += source[column] * source[column]
+            scale /= np.sqrt(square)
+        for column in range(columns):
+            target[column] = source[column] * scale
+    return sizes[1]
+
+
+@inner
+def _add_block(work: _Work, rank: int, count: int, apply: int) -> None:
+    """Draw `count` neurons and add their products to the sums."""
+    m, sizes, vectors = len(work.factor), work.sizes, (count + LANES - 1) // LANES
+    sizes[0], sizes[1], sizes[2], sizes[3], sizes[4] = m, rank, m - rank, count, vectors * LANES
+    points, independent, dependent = _at(sizes, 0), _at(sizes, 1), _at(sizes, 2)
+    neurons, stride = _at(sizes, 3), _at(sizes, 4)
+    right, upper, plain, turned = _at(work.letters, 0), _at(work.letters, 1), _at(work.letters, 2), _at(work.letters, 3)
+    zero, one, block = _at(work.zero_one, 0), _at(work.zero_one, 1), _at(work.neurons, 0)
+    fill_normals(work.state, work.neurons, rank * vectors)
+    if rank < m:
+        product = (one, block, stride, _at(work.rounded_factor, rank * m), points)
+        target = (zero, _at(work.neurons, rank * vectors * LANES), stride)
+        call(work.routines[_GEMM], (plain, plain, neurons, dependent, independent, *product, *target))
+    product = (one, _at(work.rounded_factor, 0), points, block, stride)
+    call(work.routines[_TRMM], (right, upper, plain, plain, neurons, independent, *product))
+    call(apply, (block, m * vectors))
+    target = (zero, _at(work.block_sums, 0), points)
+    call(work.routines[_SYRK], (upper, turned, points, neurons, one, block, stride, *target))
+    for row in range(m):
+        source, sums = work.block_sums[row], work.sums[row * m :]
+        for column in range(row + 1):
+            sums[column] += source[column]
+
+
+@inner
+def _finish(wiring: Wiring, node: int, work: _Work) -> bool:
+    """Turn the sums into the node's kernel, clear them, and say whether float32 was not enough."""
+    m, kernel, units, suspect = len(work.factor), work.slots[wiring.slot[node]], work.scratch, False
+    for row in range(m):
+        point, sums = work.order[row], work.sums[row * m :]
+        units[row] = work.deviations[point] if wiring.homogeneous[node] else 1.0
+        for column in range(row + 1):
+            other = work.order[column]
+            kernel[max(point, other) * m + min(point, other)] = (
+                sums[column] * wiring.gain[node] * (units[row] * units[column])
+            )
+            sums[column] = 0.0
+        if not wiring.homogeneous[node]:
+            suspect |= _beyond_float32(work.sigma[point * (m + 1)], kernel[point * (m + 1)], wiring.floor[node])
+    return suspect
+
+
+@compiled(_nrt=False)
+def _sample(
+    wiring: Wiring,
+    constants: np.ndarray,
+    block: int,
+    work: _Work,
+    code: np.ndarray,
+    key: np.ndarray,
+    trials: np.ndarray,
+    wanted: np.ndarray,
+    out: np.ndarray,
+    suspect: np.ndarray,
+) -> None:
+    nodes, m = len(wiring.slot), len(work.factor)
+    for trial in range(len(trials)):
+        for lane in range(LANES):
+            work.lane_trials[lane] = trials[trial]
+        start_streams(work.state, key, work.lane_trials, work.lane_strands)
+        lost = suspect[trial] = False
+        for node in range(nodes):
+            parents_mean(wiring, node, constants, work.slots, work.sigma, len(work.sigma) // LANES)
+            for point in range(m):
+                lost |= not work.sigma[point * (m + 1)] < np.inf
+            if not lost:
+                sampled = wiring.first_parent[node + 1] > wiring.first_parent[node]
+                rank = _factorise(work, sampled, wiring.homogeneous[node])
+                for done in range(0, wiring.width[node], block):
+                    _add_block(work, rank, min(block, wiring.width[node] - done), code[node])
+                suspect[trial] |= _finish(wiring, node, work)
+            kept = node - nodes + out.shape[1]
+            if kept >= 0:
+                kernel, target = work.slots[wiring.slot[node]], out[trial, kept]
+                for position in range(len(wanted)):
+                    value = kernel[wanted[position]]
+                    target[position] = value if abs(value) < np.inf and not lost else np.inf

@@ -1,0 +1,26 @@
+"""Which nodes' kernels a sampler must hold at once."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sim.mathematics.skeleton import Skeleton
+
+
+def hidden_parents(skeleton: "Skeleton") -> list[list[int]]:
+    """Return, for each hidden node, the positions of its parents among the hidden nodes."""
+    inputs = skeleton.inputs
+    return [[parent - inputs for parent in node.parents if parent >= inputs] for node in skeleton.nodes]
+
+
+def assign_slots(skeleton: "Skeleton") -> list[int]:
+    """Give each node's kernel a slot, reusing those that no later node reads."""
+    hidden = hidden_parents(skeleton)
+    last_child = {parent: node for node, parents in enumerate(hidden) for parent in parents}
+    slots: list[int] = []
+    free: list[int] = []
+    used = 0
+    for node, parents in enumerate(hidden):
+        free += [slots[parent] for parent in set(parents) if last_child[parent] == node]
+        slots.append(free.pop() if free else used)
+        used = max(used, slots[-1] + 1)
+    return slots

@@ -1,0 +1,31 @@
+# The defaults. A study, then your own file, then the command line's overrides are laid over them.
+defaults:
+  - _self_
+  - study: default # skeletons, activations, widths, epsilons, deltas, rhos, trials and store
+  - cluster: local
+
+seed: 0
+method: claim3 # or weights: real networks with explicit weights
+gram: false # store whole Gram matrices as well as pairs
+record_nodes: false # store every node's error
+tail_trials: 0 # importance-sampled trials per tail; 0 turns them off
+
+confidence: 0.95
+stop: never # or verdict, or precision: end a cell early
+precision: 0.02 # relative; for stop=precision and `skelsim width`
+
+report: true
+allow_long: false # permit a local sweep that would take over a day
+
+# Your own points, in place of rhos.
+data: null # a .csv, .npy or .npz file
+array: null # which array of an .npz file
+header: null # true or false, where a CSV file leaves it in doubt
+columns: null # the features: names, patterns, positions from 0, slices such as 0:64, or all
+drop: null # the columns that are not features
+image: null # the shape of one row, such as 28x28 or 32x32x3
+encoding: sphere # or circle: each value becomes a point on a circle
+value_range: null # [low, high] for the circle; by default the data's own
+subset: null # how many rows to draw
+pairs: null # how many pairs to draw, all, or rows such as [[0, 1], [0, 2]]
+data_seed: 0 # draws the subset and the pairs

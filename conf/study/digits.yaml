@@ -1,0 +1,15 @@
+# @package _global_
+# Handwritten digits, 8 by 8 pixels, cut into a 4 by 4 grid of patches for a locally connected skeleton.
+skeletons: [conv2d:4:2:2]
+activations: [relu, tanh]
+widths: [16, 64, 256, 1024, 4096, theorem]
+epsilons: [0.1]
+deltas: [0.05]
+rhos: []
+trials: 1000
+store: digits.zarr
+
+data: sklearn:digits # 64 pixels, then the label; add data=digits.csv to read a file of that form
+columns: "0:64"
+encoding: circle # the corners of most digits are blank, and a zero patch has no direction
+pairs: 4

@@ -1,0 +1,151 @@
+"""YAML, numbers and keys as people type them.
+
+YAML 1.1 guesses types, and its guesses lose information: ``no`` becomes false, ``010`` eight and ``12:00:00`` 43200.
+Here a scalar becomes a number only when that number prints as the same text. All else stays text until the field that
+receives it says what it should be.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sim.errors import InputError, unknown, whole_number
+
+_DECIMAL = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,'\u00a0\u202f]\d{3})+")
+_CURLY_QUOTED = re.compile(r"(?<![^\s\[{,])(?:[“„]([^“”\n]*)[”“]|‘([^’\n]*)’)(?![^\s\]},:])")
+_WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true": True, "false": False}
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    yaml_implicit_resolvers = {"<": [("tag:yaml.org,2002:merge", re.compile("^<<$"))]}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError(f"line {line} has a list or mapping where a name should be.")
+            if key.value in lines:
+                raise InputError(f"{key.value!r} is given twice, on lines {lines[key.value]} and {line}. Keep one.")
+            lines[key.value] = line
+        self.flatten_mapping(node)
+        return {key.value: self.construct_object(value, deep=True) for key, value in node.value}
+
+
+def _scalar(_: _Loader, node: yaml.ScalarNode) -> object:
+    text = node.value
+    if node.style:
+        return text
+    if _DECIMAL.fullmatch(text) and str(value := number("", text)) == text:
+        return value
+    return _WORDS.get(text, text)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _scalar)
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the mapping in a YAML file. Duplicate keys are refused, and tabs and curly quotes are understood."""
+    try:
+        content = parse_yaml(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if not isinstance(content, dict):
+        found = "is empty" if content is None else f"holds {str(content)[:60]!r}"
+        raise InputError(f"{path} {found}. It should hold `key: value` lines, with a space after each colon.")
+    return content
+
+
+def parse_yaml(text: str) -> Any:
+    """Return what `text` holds. Tabs may indent it, as long as their width does not change its meaning."""
+    text = _CURLY_QUOTED.sub(lambda match: "'" + match[0][1:-1].replace("'", "''") + "'", text.replace("\u00a0", " "))
+    readings, problem = [], ""
+    for candidate in dict.fromkeys(text.expandtabs(size) for size in (2, 4, 8)):  # one candidate if there is no tab
+        try:
+            documents = [document for document in yaml.load_all(candidate, _Loader) if document is not None]
+        except yaml.YAMLError as error:
+            problem = _describe(error, candidate)
+            continue
+        if len(documents) > 1:
+            raise InputError("a `---` line splits it into several documents. Keep one.")
+        readings.append(documents[0] if documents else None)
+    if not readings:
+        raise InputError(problem)
+    if any(reading != readings[0] for reading in readings):
+        raise InputError("its meaning depends on how wide a tab is. Indent with spaces.")
+    return readings[0]
+
+
+def _describe(error: yaml.YAMLError, text: str) -> str:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        return "it holds control characters. Save it as plain text with the encoding UTF-8."
+    lines = text.split("\n")
+    mark = error.problem_mark
+    if error.context_mark is not None and "block" not in str(error.context):
+        mark = error.context_mark  # where the unfinished key, quote or bracket began
+    index = min(mark.line, len(lines) - 1)
+    return (
+        f"line {index + 1} ({lines[index].strip()[:60]!r}) is not valid YAML: {error.problem}. "
+        "Check the indentation, brackets and quotes, and that a space follows each colon, on it and the line before."
+    )
+
+
+def number(name: str, value: object) -> Any:
+    """Return text such as ``1e6`` or ``5%`` as a number. Any other type is left for the caller's range check."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().replace("\u2212", "-").replace("\u2013", "-")
+    if text.endswith("%") and _DECIMAL.fullmatch(digits := text[:-1].strip()):
+        return float(f"{float(digits) / 100:.15g}")
+    if not _DECIMAL.fullmatch(text):
+        advice = " Write decimals with a point, and lists as [a, b]." if "," in text else ""
+        raise InputError(f"{name} must be a number, not {value!r}.{advice}")
+    return int(text) if text.lstrip("+-").isdigit() and len(text) < 100 else float(text)
+
+
+def count(name: str, value: object, minimum: int = 1, maximum: int = 2**62) -> int:
+    """Return a whole number that may be typed as ``10000``, ``1e4`` or ``10,000``."""
+    if isinstance(value, str):
+        text = value.strip()
+        if re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", text):
+            raise InputError(f"{name}: the point in {text!r} may mark decimals or thousands. Leave it out.")
+        value = number(name, re.sub(r"\D", "", text) if _THOUSANDS.fullmatch(text) else text)
+    return whole_number(name, value, minimum, maximum)
+
+
+def listed(name: str, value: object) -> list[Any]:
+    """Return a list that may be typed as one value, or as ``a, b`` without its brackets."""
+    if isinstance(value, str):
+        return re.split(r",\s+", value.strip())
+    if isinstance(value, Iterable) and not isinstance(value, Mapping):
+        items = list(value)
+        if any(item is None for item in items):
+            raise InputError(f"{name} has an empty entry.")
+        return items
+    return [] if value is None else [value]
+
+
+def plain_key(key: object) -> str:
+    """Return a key in the spelling that schemas use: lower case, with underscores."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[- ]", "_", str(key).strip()).lower()
+
+
+def known_keys(kind: str, mapping: Mapping[Any, Any], known: Iterable[str]) -> dict[str, Any]:
+    """Return `mapping` with its keys spelled as in `known`, refusing unknown and repeated ones."""
+    result: dict[str, Any] = {}
+    for key, value in mapping.items():
+        name = key if key in known else plain_key(key)
+        if name not in known:
+            raise unknown(kind, key, known)
+        if name in result:
+            raise InputError(f"The {kind} {name!r} is given twice. Keep one.")
+        result[name] = value
+    return result

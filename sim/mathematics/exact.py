@@ -1,44 +1,112 @@
-"""The exact kernel κ_S of a skeleton, by recursion (7)."""
+"""The exact kernel κ_S of a skeleton, by recursion (7), on tiles that stay in cache."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, overload
+from collections.abc import Iterator
+from functools import partial
+from typing import Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sim.errors import InputError
+from sim.mathematics.activation import Activation
+from sim.mathematics.near_duplicates import careful_kernels, magnifies_rounding, near_ends
 from sim.mathematics.points import as_pairs, as_points, snap
+from sim.mathematics.recursion import Inputs, Recursion
+from sim.mathematics.skeleton import Skeleton
+from sim.resources import require_memory
 
-if TYPE_CHECKING:
-    from sim.mathematics.skeleton import Skeleton
+_ROWS, _COLUMNS = 64, 256
+_WORKING_ENTRIES = 2**23  # the tiles of all the nodes that are needed at once
 
 
 @overload
 def exact_kernel(
-    s: "Skeleton", x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: Literal[False] = False
+    s: Skeleton, x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: Literal[False] = False
 ) -> np.ndarray: ...
 @overload
 def exact_kernel(
-    s: "Skeleton", x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: Literal[True]
+    s: Skeleton, x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: Literal[True]
 ) -> dict[str, np.ndarray]: ...
 def exact_kernel(
-    s: "Skeleton", x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: bool = False
+    s: Skeleton, x: ArrayLike, y: ArrayLike | None = None, *, all_nodes: bool = False
 ) -> np.ndarray | dict[str, np.ndarray]:
-    """Return κ_S between the points x and y."""
+    """Return the kernel κ_S that a network on skeleton `s` tends to as it widens, in float64.
+
+    Args:
+        s: A skeleton with an activation on every node.
+        x: m points, of shape (m, n, d): one unit vector for each input. With one input, (m, d) will do.
+        y: A second set of m' points. The result is then (m, m') and not (m, m).
+        all_nodes: Return a dictionary with the kernel of every hidden node, by name, the output last.
+    """
+    recursion = Recursion(s)
     first = as_points(s, x)
     second = first if y is None else as_points(s, y)
-    kernels = _recursion(s, lambda i: snap(first[:, i] @ second[:, i].T, first.shape[2]))
-    return dict(zip((node.name for node in s.nodes), kernels, strict=True)) if all_nodes else kernels[-1]
+    if first.shape[2] != second.shape[2]:
+        raise InputError(f"x and y must have one dimension, but have {first.shape[2]} and {second.shape[2]}.")
+    shape = (len(s.nodes) if all_nodes else 1, len(first), len(second))
+    what = f"The kernel on {shape[1]:,} by {shape[2]:,} points" + (f" at {shape[0]:,} nodes" if all_nodes else "")
+    require_memory(8 * shape[0] * shape[1] * shape[2], what, "Compute it in parts, as exact_kernel(s, x[:1000], x).")
+    kernels = np.empty(shape)
+    for rows, columns in _tiles(len(first), len(second), recursion.most_alive, symmetric=y is None):
+        tile = kernels[:, rows, columns]
+        _fill(tile, recursion, first[rows, None], second[None, columns])
+        if y is None:
+            _mirror(kernels, rows, columns)
+    return {node.name: kernel for node, kernel in zip(s.nodes, kernels, strict=True)} if all_nodes else kernels[0]
 
 
-def exact_pairs(s: "Skeleton", pairs: ArrayLike) -> np.ndarray:
+def exact_pairs(s: Skeleton, pairs: ArrayLike) -> np.ndarray:
     """Return every hidden node's kernel, (hidden nodes, P), on pairs of shape (P, 2, n, d)."""
-    both = as_pairs(s, pairs)
-    return np.array(_recursion(s, lambda i: snap(np.vecdot(both[:, 0, i], both[:, 1, i]), both.shape[3])))
+    recursion, both = Recursion(s), as_pairs(s, pairs)
+    require_memory(8 * len(s.nodes) * len(both), "The kernel of every node on these pairs", "Use fewer pairs.")
+    kernels = np.empty((len(s.nodes), len(both)))
+    for part, _ in _tiles(len(both), 1, recursion.most_alive, symmetric=False):
+        _fill(kernels[:, part], recursion, both[part, 0], both[part, 1])
+    return kernels
 
 
-def _recursion(s: "Skeleton", products: Callable[[int], np.ndarray]) -> list[np.ndarray]:
-    kernels = [products(i) for i in range(s.inputs)]
-    for node, activation in zip(s.nodes, s.activations, strict=True):
-        mean = sum(kernels[parent] for parent in node.parents) / len(node.parents)
-        kernels.append(activation.unchecked_dual((1 - s.bias) * mean + s.bias))
-    return kernels[s.inputs :]
+def _tiles(height: int, width: int, alive: int, *, symmetric: bool) -> Iterator[tuple[slice, slice]]:
+    """Cover a matrix, or its upper triangle, with tiles of about equal area."""
+    area = min(_ROWS * _COLUMNS, max(_ROWS * _ROWS, _WORKING_ENTRIES // alive))
+    rows = min(height, max(_ROWS, area // width))
+    for top in range(0, height, rows):
+        start = top if symmetric else 0
+        parts = -((start - width) // (area // rows))
+        columns = max(-((start - width) // parts), rows if symmetric else 1)
+        for left in range(start, width, columns):
+            yield slice(top, top + rows), slice(left, left + columns)
+
+
+def _mirror(kernels: np.ndarray, rows: slice, columns: slice) -> None:
+    """Copy a tile across the diagonal, leaving the matrix symmetric to the last bit."""
+    if rows.start == columns.start:
+        square = kernels[:, rows, rows]
+        square[...] = np.maximum(square, square.mT)
+        columns = slice(rows.stop, columns.stop)
+    kernels[:, columns, rows] = kernels[:, rows, columns].mT
+
+
+def _fill(out: np.ndarray, recursion: Recursion, x: np.ndarray, y: np.ndarray) -> None:
+    """Write the kernels of the last len(out) nodes, between points x and y (..., n, d) that broadcast together."""
+    bias, skipped = recursion.skeleton.bias, len(recursion.skeleton.nodes) - len(out)
+    watched = magnifies_rounding(recursion.skeleton, x.shape[-2] * x.shape[-1])
+    doubtful = np.zeros(out.shape[1:], dtype=bool)
+
+    def layer(activation: Activation, mean: np.ndarray) -> np.ndarray:
+        if watched:
+            np.logical_or(doubtful, near_ends(mean), out=doubtful)
+        return activation.unchecked_dual((1 - bias) * mean + bias if bias else mean)
+
+    for index, kernel in enumerate(recursion.run(partial(_products, x, y), layer)):
+        if index >= skipped:
+            out[index - skipped] = kernel
+    if watched and doubtful.any():
+        out[:, doubtful] = careful_kernels(recursion, x, y, doubtful, len(out))
+
+
+def _products(x: np.ndarray, y: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """Sum the kernels of some inputs, which is one inner product of their blocks laid end to end."""
+    left, right = x[..., inputs, :], y[..., inputs, :]
+    blocks, dimension = left.shape[-2:]
+    left, right = left.reshape(-1, blocks * dimension), right.reshape(-1, blocks * dimension)
+    return snap(left @ right.T if x.ndim == 4 else np.vecdot(left, right), dimension, blocks)

@@ -92,14 +92,19 @@ def rounding_of_products(dimension: int) -> float:
     return 2 * EPSILON * (min(dimension, 2000) + 8)  # sums are taken in blocks, so the error stops growing
 
 
-def snap(products: np.ndarray, dimension: int) -> np.ndarray:
-    """Set, in place, the inner products that are ±1 up to rounding to exactly ±1."""
-    limit = 1 - rounding_of_products(dimension)
+def snap(products: np.ndarray, dimension: int, blocks: int = 1) -> np.ndarray:
+    """Make exact, in place, those sums of inner products over `blocks` blocks that are ±blocks up to rounding."""
+    limit = blocks * (1 - rounding_of_products(dimension * blocks))
     if products.max() > limit:
-        products[products > limit] = 1.0
+        products[products > limit] = blocks
     if products.min() < -limit:
-        products[products < -limit] = -1.0
+        products[products < -limit] = -blocks
     return products
+
+
+def pair_correlations(pairs: np.ndarray) -> np.ndarray:
+    """Return each input's kernel, (n, P), on validated pairs. Identical blocks give 1, opposite ones -1."""
+    return snap(np.einsum("pnd,pnd->np", pairs[:, 0], pairs[:, 1]), pairs.shape[3])
 
 
 def input_kernels(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:

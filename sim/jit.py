@@ -32,7 +32,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls and that allocates nothing, so it needs no reference counts."""
-    return numba.njit(**_FLAGS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(**_FLAGS, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
 
 
 def callback(function: Callable[..., None], arguments: tuple[Any, ...], *, content: str | None) -> CFunc:

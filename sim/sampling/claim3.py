@@ -11,7 +11,7 @@ from sim.sampling.activation_code import entry_points
 from sim.sampling.cost import FEW_POINTS
 from sim.sampling.few_points import FewPoints
 from sim.sampling.many_points import ManyPoints
-from sim.sampling.wiring import magnifies_rounding, wire
+from sim.sampling.wiring import NEEDS_DOUBLE_SUMS, NEEDS_FULL_RANGE, magnifies_rounding, wire
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 
@@ -50,18 +50,23 @@ class Claim3:
         return cls(skeleton, sampler, rows * (rows + 1) // 2 + columns, double=m > 2)
 
     def draw(self, key: np.ndarray, trials: np.ndarray, out: np.ndarray) -> None:
-        """Write the last nodes' entries to out[trial, node]. Trials that left float32's range are redone in float64."""
-        suspect = self.run(key, trials, out, self.dtype, full_range=False)
-        if suspect.any():
-            again = out[suspect]
-            self.run(key, trials[suspect], again, _DOUBLE, full_range=True)
-            out[suspect] = again
+        """Write the last nodes' entries to out[trial, node].
+
+        A trial for which float32 was not enough is redone on the same normals. Up to the node that raised the doubt it
+        is the same trial, so the choice of which to redo does not change the law.
+        """
+        status = self.run(key, trials, out, self.dtype, full_range=False)
+        for need in (NEEDS_DOUBLE_SUMS, NEEDS_FULL_RANGE):
+            if (redo := status == need).any():
+                again = out[redo]
+                status[redo] = self.run(key, trials[redo], again, _DOUBLE, full_range=need == NEEDS_FULL_RANGE)
+                out[redo] = again
 
     def run(
         self, key: np.ndarray, trials: np.ndarray, out: np.ndarray, dtype: np.dtype, *, full_range: bool
     ) -> np.ndarray:
-        """Sample once, with sums in `dtype`, and return which trials left float32's range."""
-        suspect = np.empty(len(trials), bool)
+        """Sample once, with sums in `dtype`, and return each trial's status."""
+        status = np.empty(len(trials), np.uint8)
         with entry_points(self.activations, dtype, full_range=full_range) as code:
-            self.sampler.run(dtype, code, key, trials, self.wanted, out, suspect)
-        return suspect
+            self.sampler.run(dtype, code, key, trials, self.wanted, out, status)
+        return status

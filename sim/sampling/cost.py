@@ -7,7 +7,7 @@ from sim.sampling.slots import assign_slots
 
 Width = int | Mapping[str, int] | Sequence[int]
 
-FEW_POINTS = 10  # above this many, BLAS beats one trial a lane
+FEW_POINTS = 12  # above this many, BLAS beats one trial a lane
 _BLOCK_BYTES = 8 * 32 * 33  # a row of neurons in `few_points`, or at most a row of `many_points`
 
 
@@ -20,11 +20,11 @@ def trial_seconds(
         weights = sum(_weight_counts(skeleton, widths))
         return 1e-9 * (weights * (10 + 0.1 * (points or 2 * pairs)) + 15_000 * (1 + len(widths)))
     if points > FEW_POINTS:
-        per_neuron, per_node = 0.3 * points + 0.012 * points**2, 2000 + 3 * points**2 + 0.012 * points**3
+        per_neuron, per_node = 0.7 * points + 0.01 * points**2, 500 + 2 * points**2 + 0.008 * points**3
     elif points > 2:
-        per_neuron, per_node = 0.2 * points + 0.04 * points**2, 2 * points**2
+        per_neuron, per_node = 0.25 * points + 0.055 * points**2, 0.7 * points**2
     else:
-        per_neuron, per_node = 0.35 + 0.1 * max(pairs, 1), 2 + 3 * max(pairs, 1)
+        per_neuron, per_node = 0.4 + 0.12 * max(pairs, 1), 2 + 3 * max(pairs, 1)
     return 1e-9 * (per_neuron * sum(widths) + per_node * len(widths))
 
 

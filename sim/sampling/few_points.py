@@ -15,7 +15,15 @@ import numpy as np
 from sim.jit import compiled, inner
 from sim.sampling.lanes import LANES, buffer, call, fma, lanewise, load, store
 from sim.sampling.normals import STATE_VECTORS, fill_normals, start_streams
-from sim.sampling.wiring import Wiring, beyond_float32, constant_terms, kernel_buffers, parents_mean
+from sim.sampling.wiring import (
+    NEEDS_FULL_RANGE,
+    STANDS,
+    Wiring,
+    beyond_float32,
+    constant_terms,
+    kernel_buffers,
+    parents_mean,
+)
 
 if TYPE_CHECKING:
     from sim.mathematics.skeleton import Skeleton
@@ -210,9 +218,9 @@ def _sample(
     trials: np.ndarray,
     wanted: np.ndarray,
     out: np.ndarray,
-    suspect: np.ndarray,
+    status: np.ndarray,
 ) -> None:
-    """Write entries `wanted` of the last nodes' kernels to out[trial, node], and mark trials that need float64."""
+    """Write entries `wanted` of the last nodes' kernels to out[trial, node], and each trial's status."""
     nodes, together = len(wiring.slot), LANES // strands
     for first in range(0, len(trials), together):
         count = min(together, len(trials) - first)
@@ -232,4 +240,4 @@ def _sample(
                     for lane in range(count):
                         out[first + lane, kept, position] = lanes[lane] if abs(lanes[lane]) < np.inf else np.inf
         for lane in range(count):
-            suspect[first + lane] = work.suspect[lane] > 0
+            status[first + lane] = NEEDS_FULL_RANGE if work.suspect[lane] else STANDS

@@ -16,7 +16,16 @@ from threadpoolctl import ThreadpoolController
 from sim.jit import compiled, inner
 from sim.sampling.lanes import LANES, buffer, call
 from sim.sampling.normals import STATE_VECTORS, fill_normals, start_streams
-from sim.sampling.wiring import Wiring, beyond_float32, constant_terms, kernel_buffers, parents_mean
+from sim.sampling.wiring import (
+    NEEDS_DOUBLE_SUMS,
+    NEEDS_FULL_RANGE,
+    STANDS,
+    Wiring,
+    beyond_float32,
+    constant_terms,
+    kernel_buffers,
+    parents_mean,
+)
 
 if TYPE_CHECKING:
     from sim.mathematics.skeleton import Skeleton
@@ -30,7 +39,7 @@ class _Work(NamedTuple):
     letters: np.ndarray  # Fortran takes every argument by reference
     sizes: np.ndarray
     zero_one: np.ndarray
-    tolerances: np.ndarray  # for the rank of a Σ made of inputs alone, and of one with a sampled part
+    tolerance: np.ndarray  # a pivot below it is rounding
     state: np.ndarray
     lane_trials: np.ndarray
     lane_strands: np.ndarray
@@ -65,13 +74,12 @@ class ManyPoints:
     def run(self, dtype: np.dtype, *job: np.ndarray) -> None:
         """Sample in this precision. See `few_points` for the job's arrays."""
         m, block = self.points, block_neurons(self.points)
-        exact = 4 * m * np.finfo(np.float64).eps
         work = _Work(
             _routines(dtype),
             _LETTERS,
             np.zeros(6, np.int32),
             np.array([0, 1], dtype),
-            np.array([exact, max(exact, 4 * float(np.finfo(dtype).eps))]),
+            np.array([4 * m * np.finfo(np.float64).eps]),
             buffer(STATE_VECTORS, np.uint32),
             np.zeros(LANES, np.int64),
             np.arange(LANES, dtype=np.uint32),
@@ -136,30 +144,30 @@ def _correlations(work: _Work) -> None:
 
 
 @inner
-def _factorise(work: _Work, sampled: bool, homogeneous: bool) -> int:
-    """Factorise Σ and return its rank. A singular Σ needs pivoting, which leaves the rows in `work.order`."""
-    m, sizes, tolerance = len(work.factor), work.sizes, 1 if sampled else 0
-    upper, size, rank, status = _at(work.letters, 1), _at(sizes, 0), _at(sizes, 1), _at(sizes, 2)
+def _factorise(work: _Work, blurred: bool, homogeneous: bool) -> int:
+    """Factorise Σ and return its rank, or -1 if it is singular and `blurred` by float32 sums.
+
+    Cholesky's method is backward stable whenever it completes. Otherwise pivoting leaves the rows in `work.order`.
+    """
+    m, sizes = len(work.factor), work.sizes
+    upper, size, rank, failed = _at(work.letters, 1), _at(sizes, 0), _at(sizes, 1), _at(sizes, 2)
     sizes[0] = sizes[1] = m
     _correlations(work)
-    call(work.routines[_POTRF], (upper, size, _at(work.factor, 0), size, status))
+    call(work.routines[_POTRF], (upper, size, _at(work.factor, 0), size, failed))
     singular = sizes[2] != 0
     for row in range(m):  # a pivot of mere rounding would pull repeated points apart
-        singular |= work.factor[row, row] ** 2 <= work.tolerances[0]
+        singular |= work.factor[row, row] * work.factor[row, row] <= work.tolerance[0]
     if singular:
+        if blurred:
+            return -1
         _correlations(work)
-        pivoting = (_at(work.order, 0), rank, _at(work.tolerances, tolerance), _at(work.scratch, 0), status)
+        pivoting = (_at(work.order, 0), rank, _at(work.tolerance, 0), _at(work.scratch, 0), failed)
         call(work.routines[_PSTRF], (upper, size, _at(work.factor, 0), size, *pivoting))
     for row in range(m):
         work.order[row] -= 1
-        source, target, columns = work.factor[row], work.rounded_factor[row], min(row + 1, sizes[1])
+        source, target = work.factor[row], work.rounded_factor[row]
         scale = 1.0 if homogeneous else work.deviations[work.order[row]]
-        if singular:  # what lies past the rank is dropped, but each variance stays exact
-            square = 0.0
-            for column in range(columns):
-                square += source[column] * source[column]
-            scale /= np.sqrt(square)
-        for column in range(columns):
+        for column in range(min(row + 1, sizes[1])):
             target[column] = source[column] * scale
     return sizes[1]
 
@@ -218,24 +226,28 @@ def _sample(
     trials: np.ndarray,
     wanted: np.ndarray,
     out: np.ndarray,
-    suspect: np.ndarray,
+    status: np.ndarray,
 ) -> None:
     nodes, m = len(wiring.slot), len(work.factor)
     for trial in range(len(trials)):
         for lane in range(LANES):
             work.lane_trials[lane] = trials[trial]
         start_streams(work.state, key, work.lane_trials, work.lane_strands)
-        lost = suspect[trial] = False
+        lost, status[trial] = False, STANDS
         for node in range(nodes):
             parents_mean(wiring, node, constants, work.slots, work.sigma, len(work.sigma) // LANES)
             for point in range(m):
                 lost |= not work.sigma[point * (m + 1)] < np.inf
             if not lost:
                 sampled = wiring.first_parent[node + 1] > wiring.first_parent[node]
-                rank = _factorise(work, sampled, wiring.homogeneous[node])
+                rank = _factorise(work, sampled and work.neurons.itemsize == 4, wiring.homogeneous[node])
+                if rank < 0:
+                    status[trial] = max(status[trial], NEEDS_DOUBLE_SUMS)
+                    break
                 for done in range(0, wiring.width[node], block):
                     _add_block(work, rank, min(block, wiring.width[node] - done), code[node])
-                suspect[trial] |= _finish(wiring, node, work)
+                if _finish(wiring, node, work):
+                    status[trial] = NEEDS_FULL_RANGE
             kept = node - nodes + out.shape[1]
             if kept >= 0:
                 kernel, target = work.slots[wiring.slot[node]], out[trial, kept]

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 #: How much the layers above may magnify one rounding error (6e-8) before sums must be kept in float64.
 _TOLERATED_GROWTH = 16.0
 
+#: What a compiled sampler says of each trial: it stands, or it needs float64 sums, or float64 activations as well.
+STANDS, NEEDS_DOUBLE_SUMS, NEEDS_FULL_RANGE = range(3)
+
 
 class Wiring(NamedTuple):
     """One entry per hidden node, in topological order. Kernels live in slots, reused once no child needs them."""

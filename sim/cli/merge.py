@@ -1,0 +1,23 @@
+"""`skelsim merge`: join stores into one."""
+
+import argparse
+
+from sim.cli.table import say
+
+
+def main(args: list[str]) -> int:
+    """Merge the stores and say what the result holds."""
+    parser = argparse.ArgumentParser(
+        prog="skelsim merge",
+        description="Join stores that share their seed, method and points. No trial is counted twice.",
+    )
+    parser.add_argument("out", metavar="OUT", help="a new store, or one to add to")
+    parser.add_argument("stores", metavar="STORE", nargs="+", help="a store to read")
+    options = parser.parse_args(args)
+    from sim.sweeps.merge import merge_stores
+
+    merged = merge_stores(options.out, options.stores)
+    say(f"{options.out} holds {merged.trials:,} of {merged.planned:,} trials in {merged.cells:,} cells.", wrap=False)
+    if merged.repeats:
+        say(f"{merged.repeats:,} further copies of these trials were passed over.")
+    return 0

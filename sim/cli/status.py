@@ -1,0 +1,62 @@
+"""`skelsim status`: show the progress of a store."""
+
+import argparse
+import json
+from typing import Any
+
+from sim.cli.table import print_table, say
+
+_ROWS = 60
+
+
+def main(args: list[str]) -> int:
+    """Print a store's progress. The exit status is 0 whether or not the store is complete."""
+    parser = argparse.ArgumentParser(prog="skelsim status", description="Show the progress of a store, cell by cell.")
+    parser.add_argument("store", metavar="STORE", help="the folder that `skelsim run` wrote")
+    parser.add_argument("--json", action="store_true", help="print every cell as JSON")
+    parser.add_argument("--verify", action="store_true", help="read every checksum, however large the store")
+    options = parser.parse_args(args)
+    from sim.sweeps.status import store_status
+
+    status = store_status(options.store, verify=options.verify)
+    if options.json:
+        print(json.dumps(status, indent=1))
+    else:
+        _print_cells(status["cells"])
+        _print_summary(status)
+    return 0
+
+
+def _print_cells(cells: list[dict[str, Any]]) -> None:
+    if many := len(cells) > _ROWS:
+        cells = sorted(cells, key=lambda cell: (not cell["damaged_chunks"], cell["complete"], not cell["trials"]))
+    rows = [
+        (c["skeleton"], c["activation"], f"{c['width']:,}", f"{c['trials']:,}", f"{c['planned']:,}", _state(c))
+        for c in cells[:_ROWS]
+    ]
+    print_table(("skeleton", "activation", "width", "trials", "planned", "state"), rows, align="llrrrl")
+    if many:
+        say(f"These are {_ROWS} of {len(cells):,} cells, unfinished ones first. --json lists them all.")
+
+
+def _state(cell: dict[str, Any]) -> str:
+    if cell["complete"]:
+        return "done"
+    state = "tails missing" if cell["trials"] == cell["planned"] else f"{100 * cell['trials'] // cell['planned']}%"
+    return state + (f", {cell['damaged_chunks']:,} damaged" if cell["damaged_chunks"] else "")
+
+
+def _print_summary(status: dict[str, Any]) -> None:
+    done = sum(cell["complete"] for cell in status["cells"])
+    say(
+        f"{'Complete' if status['complete'] else 'Incomplete'}: {done:,} of {len(status['cells']):,} cells, "
+        f"{status['trials']:,} of {status['planned']:,} trials.",
+        bold=True,
+    )
+    if not status["verified"]:
+        say("Counted by file size. --verify also reads the checksums, as every run and analysis does.")
+    if status["running"]:
+        say(f"A run is at work: {status['running']}.")
+    elif not status["complete"]:
+        say("A run draws whatever its own cells lack. The latest command was:")
+        say(f"  {status['command']}", wrap=False)

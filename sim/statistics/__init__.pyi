@@ -1,0 +1,11 @@
+from .analysis import Analysis as Analysis
+from .analysis import analyse as analyse
+from .description import describe as describe
+from .description import matrix_errors as matrix_errors
+from .description import tail_curves as tail_curves
+from .induction import well_initialised as well_initialised
+from .rates import fitted_rate as fitted_rate
+from .stopping import settled as settled
+from .verdict import verdicts as verdicts
+from .width_search import needed_width as needed_width
+from .widths import three_widths as three_widths

@@ -1,0 +1,102 @@
+"""Exact quantiles of independent trials in one pass, in memory that grows as the square root of their number.
+
+Trials arrive in random order, so the order statistics that will be wanted at the end lie near those seen so far.
+Only a narrowing window around them is kept (Munro and Paterson's selection).
+"""
+
+import math
+
+import numpy as np
+
+from sim.statistics.intervals import Coverage, quantile_ranks
+
+_MARGIN = 7.0  # standard errors by which a window outreaches the interval: it falls short once in 1e11
+
+
+class Quantiles:
+    """Quantiles, with their intervals, of each row of a stream of (rows, trials) blocks."""
+
+    def __init__(self, rows: int, levels: tuple[float, ...], coverage: Coverage) -> None:
+        self._levels = levels
+        self._coverage = coverage
+        self._trials = 0
+        self._first = np.empty((rows, 0))
+        self._windows: list[list[_Window]] = []
+
+    def add(self, block: np.ndarray) -> None:
+        """Take more trials. A stream of one block, the usual case, needs no windows."""
+        block = np.sort(block, axis=1)
+        if not self._trials:
+            self._first = block
+        else:
+            if not self._windows:
+                reach = _MARGIN + math.sqrt(2 * math.log(1 / self._coverage.miss) + 20 * self._coverage.sequential)
+                self._windows = [[_Window(level, reach, row) for level in self._levels] for row in self._first]
+                self._first = np.empty((len(block), 0))
+            for windows, row in zip(self._windows, block, strict=True):
+                for window in windows:
+                    window.add(row)
+        self._trials += block.shape[1]
+
+    def result(self) -> np.ndarray:
+        """Return (rows, levels, 3): value, low and high. What the trials cannot support is NaN, -inf and inf."""
+        ranks = quantile_ranks(self._coverage, self._trials, self._levels)
+        found = np.full((len(self._first), *ranks.shape), np.nan)
+        if self._windows:
+            found[:] = [[each.at(three) for each, three in zip(row, ranks, strict=True)] for row in self._windows]
+        else:
+            known = (ranks >= 1) & (ranks <= self._trials)
+            found[:, known] = self._first[:, ranks[known] - 1]
+        return np.where(np.isnan(found), [np.nan, -np.inf, np.inf], found)
+
+
+class _Window:
+    """The distinct values between two moving limits, with their counts and the number of values below them."""
+
+    def __init__(self, level: float, reach: float, first: np.ndarray) -> None:
+        self._level, self._reach = level, reach
+        self._low, self._high = -np.inf, np.inf
+        self._below = 0
+        self._pieces: list[tuple[np.ndarray, np.ndarray]] = []
+        start, stop = self._wanted(len(first))
+        if start > 0:
+            self._low = first[start]
+        if stop < len(first):
+            self._high = first[stop]
+        self._trials, self._narrowed_at = 0, len(first)
+        self.add(first)
+
+    def add(self, ordered: np.ndarray) -> None:
+        start, stop = ordered.searchsorted(self._low, "left"), ordered.searchsorted(self._high, "right")
+        self._below += int(start)
+        self._trials += len(ordered)
+        self._pieces.append(np.unique(ordered[start:stop], return_counts=True))
+        if self._trials > 1.3 * self._narrowed_at:
+            self._narrow()
+
+    def at(self, ranks: np.ndarray) -> np.ndarray:
+        """Return the order statistics of these ranks, NaN for one that does not exist or that the window has lost."""
+        values, counts = self._merged()
+        index = np.concatenate([[0], counts.cumsum()]).searchsorted(ranks - self._below)
+        return np.concatenate([[np.nan], values, [np.nan]])[index]
+
+    def _wanted(self, trials: int) -> tuple[int, int]:
+        """Return the first and last position to keep. The square of the reach covers the Poisson tails."""
+        spread = self._reach * math.sqrt(trials * self._level * (1 - self._level)) + self._reach**2
+        return math.floor(trials * self._level - spread), math.ceil(trials * self._level + spread)
+
+    def _merged(self) -> tuple[np.ndarray, np.ndarray]:
+        values, counts = (np.concatenate(part) for part in zip(*self._pieces, strict=True))
+        values, inverse = np.unique(values, return_inverse=True)
+        return values, np.bincount(inverse, counts, len(values)).astype(np.int64)
+
+    def _narrow(self) -> None:
+        values, counts = self._merged()
+        start, stop = (self._below + counts.cumsum()).searchsorted(self._wanted(self._trials), "right")
+        if 0 < start < len(values):
+            self._low = values[start]
+        if stop < len(values):
+            self._high = values[stop]
+        self._below += int(counts[:start].sum())
+        self._pieces = [(values[start : stop + 1].copy(), counts[start : stop + 1].copy())]
+        self._narrowed_at = self._trials

@@ -1,0 +1,117 @@
+"""The width that is really needed, found by sampling."""
+
+import math
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sim.errors import InputError, NotApplicable, positive, probability, whole_number
+from sim.estimate import Estimate
+from sim.mathematics.activation import Activation
+from sim.mathematics.exact import exact_kernel
+from sim.mathematics.first_order import predicted_width
+from sim.mathematics.points import as_points
+from sim.mathematics.skeleton import Skeleton
+from sim.sampling.cost import trial_seconds
+from sim.sampling.kernels import sample_pairs
+from sim.statistics.crossing import Crossing, Search
+
+DEFAULT_BUDGET = 60.0
+_SCORING_SECONDS = 1e-8
+
+
+@dataclass(frozen=True)
+class NeededWidth(Estimate):
+    """A width and its interval.
+
+    `reason` says why the precision asked for was not reached, and is empty if it was. `finished` is false where a
+    larger budget would help.
+    """
+
+    trials: int
+    finished: bool
+    reason: str
+
+    def __str__(self) -> str:
+        if math.isnan(self.value):
+            return f"at least {self.low:,}" if self.low > 1 else "unknown"
+        return re.sub(r"\.0+\b(?!e)", "", super().__str__())
+
+
+def needed_width(
+    s: Skeleton,
+    x: ArrayLike,
+    epsilon: float,
+    delta: float,
+    *,
+    precision: float = 0.02,
+    confidence: float = 0.95,
+    seed: int = 0,
+    budget: float = DEFAULT_BUDGET,
+) -> NeededWidth:
+    """Return the smallest width from which on P(|κ_w - κ_S| > ε) ≤ δ for the pair x.
+
+    The interval holds with the stated confidence whatever path the search takes, provided that the widths it tries
+    below the answer fail: the probability falls through δ once. It ends within `precision` of the value, give or take
+    one neuron. Where the output is a step the probability is a sawtooth, and the interval spans all its crossings.
+
+    `budget` caps the work, in core-seconds of the sampler's fixed cost model, so a seed gives one answer on any number
+    of cores. A search that it cuts short returns the interval reached so far, with a `reason`; if no width was shown
+    to suffice, the value is NaN and `high` is infinite.
+    """
+    epsilon, delta = positive("epsilon", epsilon), probability("delta", delta)
+    precision, confidence = probability("precision", precision), probability("confidence", confidence)
+    budget, seed = positive("budget", budget), whole_number("seed", seed, minimum=0)
+    points = as_points(s, x)
+    if len(points) != 2:
+        raise InputError(f"needed_width takes a pair of points, such as sim.pair(0.5), not {len(points)}.")
+    exact, jump = exact_kernel(s, points)[0, 1], _largest_jump(s.activations[-1])
+
+    def errors(width: int, first: int, count: int) -> np.ndarray:
+        return np.abs(sample_pairs(s, points[None], width, count, seed, first_trial=first)[:, 0, 1] - exact)
+
+    def cost(width: int) -> float:
+        return trial_seconds(s, width, pairs=1) + _SCORING_SECONDS
+
+    search = Search(errors, cost, epsilon=epsilon, delta=delta, confidence=confidence, jump=jump)
+    found = search.run(_first_guess(s, points, epsilon, delta), precision=precision, budget=budget)
+    low, high = sorted((found.low, found.high))
+    return NeededWidth(
+        found.value, low, high, found.trials, not found.refused_cost, _reason(found, precision, budget, jump)
+    )
+
+
+def _first_guess(s: Skeleton, points: np.ndarray, epsilon: float, delta: float) -> float:
+    try:
+        guess = predicted_width(s, points, epsilon, delta)
+    except NotApplicable:
+        guess = math.nan
+    return guess if math.isfinite(guess) else 1 / epsilon / epsilon
+
+
+def _largest_jump(output: Activation) -> float:
+    """Return by how much one neuron's σ(X)σ(Y) can jump: r times the spacing of κ_w's lattice, if it has one."""
+    if output.continuous:
+        return 0.0
+    sides = output(np.add.outer(output.kinks, [-1e-9, 1e-9]))
+    return float(np.abs(np.diff(sides)).max() * np.abs(sides).max())
+
+
+def _reason(found: Crossing, precision: float, budget: float, jump: float) -> str:
+    if found.low > found.high:
+        return "A narrower network met (ε, δ) where a wider one did not, so there is no single answer."
+    if found.refused_cost:
+        spent = f"the budget of {budget:g} core-seconds"
+        if not found.trials:
+            return (
+                f"One batch at the predicted width takes {found.refused_cost:.2g} core-seconds, past {spent}. "
+                "Raise `budget` (--budget), or for a tiny δ use tail_probability."
+            )
+        if found.high == math.inf:
+            return f"No width within {spent} was shown to meet (ε, δ). Raise `budget` (--budget) to look further."
+        return f"The search used up {spent} before it reached ±{100 * precision:g}%. Raise `budget` (--budget)."
+    if jump and found.high - found.low > 2 * precision * found.value + 1:
+        return "The output is a step, so widths in this interval meet and miss (ε, δ) by turns."
+    return ""

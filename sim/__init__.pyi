@@ -36,6 +36,7 @@ from .mathematics.transfer import transfer as transfer
 from .sampling.kernels import sample_kernels as sample_kernels
 from .sampling.kernels import sample_pairs as sample_pairs
 from .sampling.tails import tail_probability as tail_probability
+from .sampling.weights import network_features as network_features
 from .statistics.width_search import needed_width as needed_width
 from .sweeps.data import load_points as load_points
 from .sweeps.dataset import open_sweep as open_sweep

@@ -18,7 +18,8 @@ from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.ccallback import CFunc
 
 # NumPy's error model drops the tests for division by zero, which would keep loops from vectorising.
-_FLAGS = {"error_model": "numpy", "nogil": True}
+_FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True}
+_INNER: dict[str, Any] = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -32,7 +33,7 @@ def compiled(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only compiled code calls and that allocates nothing, so it needs no reference counts."""
-    return numba.njit(**_FLAGS, _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(**_FLAGS | _INNER)(function)
 
 
 def callback(function: Callable[..., None], arguments: tuple[Any, ...], *, content: str | None) -> CFunc:

@@ -16,7 +16,7 @@ from numba.core.ccallback import CFunc
 
 import sim.sampling.elementary  # noqa: F401 (teaches Lanes the transcendental functions)
 from sim.jit import callback
-from sim.sampling.lanes import LANES, Lanes, lanewise, load, store, trace
+from sim.sampling.lanes import LANES, lanewise, load, store, trace
 
 if TYPE_CHECKING:
     from sim.mathematics.activation import Activation
@@ -49,7 +49,7 @@ def machine_code(activation: "Activation", dtype: np.dtype) -> Any:
             code = build(activation, dtype)
         except Exception:  # a user's function may do anything at all with a symbolic argument
             continue
-        pointer = _PROTOTYPE(code.address)
+        pointer = ctypes.cast(code.ctypes, _PROTOTYPE)
         pointer.owner = code  # type: ignore[attr-defined]
         if _matches(activation, pointer, dtype):
             return pointer
@@ -57,7 +57,7 @@ def machine_code(activation: "Activation", dtype: np.dtype) -> Any:
 
 
 def _vector_code(activation: "Activation", dtype: np.dtype) -> CFunc:
-    def definition(x: Lanes) -> Lanes:
+    def definition(x: Any) -> Any:
         return (activation.source or activation.function)(x.astype(np.float32)).astype(np.float32)
 
     _, instructions = trace(definition, dtype)
@@ -86,11 +86,13 @@ def _arguments(dtype: np.dtype) -> tuple[Any, Any]:
 
 
 def _numpy_code(activation: "Activation", dtype: np.dtype, failures: list[BaseException]) -> Any:
+    element = np.ctypeslib.as_ctypes_type(dtype)
+
     def apply(address: int, vectors: int) -> None:
         if failures:
             return
         try:
-            block = np.frombuffer((ctypes.c_char * (vectors * LANES * dtype.itemsize)).from_address(address), dtype)
+            block = np.asarray((element * (vectors * LANES)).from_address(address))
             with np.errstate(all="ignore"):
                 block[:] = activation.function(block.astype(np.float64))
         except BaseException as failure:  # ctypes would print it and carry on with wrong numbers

@@ -22,6 +22,7 @@ class Claim3:
     def __init__(self, skeleton: Skeleton, sampler: FewPoints | ManyPoints, wanted: np.ndarray, double: bool) -> None:
         self.activations, self.sampler, self.wanted = skeleton.activations, sampler, wanted
         self.dtype = _DOUBLE if double or magnifies_rounding(skeleton) else _SINGLE
+        self.cancelled = np.zeros(1, bool)  # set from another thread, it ends even a long trial at once
 
     @classmethod
     def of_pairs(cls, skeleton: Skeleton, widths: tuple[int, ...], correlations: np.ndarray) -> "Claim3":
@@ -68,5 +69,5 @@ class Claim3:
         """Sample once, with sums in `dtype`, and return each trial's status."""
         status = np.empty(len(trials), np.uint8)
         with entry_points(self.activations, dtype, full_range=full_range) as code:
-            self.sampler.run(dtype, code, key, trials, self.wanted, out, status)
+            self.sampler.run(dtype, self.cancelled, code, key, trials, self.wanted, out, status)
         return status

@@ -7,6 +7,7 @@ from sim.sampling.slots import assign_slots
 
 Width = int | Mapping[str, int] | Sequence[int]
 
+MAX_NEURONS = 10**15  # in one network
 FEW_POINTS = 12  # above this many, BLAS beats one trial a lane
 _BLOCK_BYTES = 8 * 32 * 33  # a row of neurons in `few_points`, or at most a row of `many_points`
 
@@ -14,7 +15,7 @@ _BLOCK_BYTES = 8 * 32 * 33  # a row of neurons in `few_points`, or at most a row
 def trial_seconds(
     skeleton: Skeleton, width: Width, *, pairs: int = 0, points: int = 0, method: str = "claim3"
 ) -> float:
-    """Return the rough time of one trial on one core, for that many pairs or for the Gram matrix of that many points."""
+    """Return the rough time of one trial on one core, for that many pairs or a Gram matrix of that many points."""
     widths = skeleton.node_widths(width)
     if method == "weights":
         weights = sum(_weight_counts(skeleton, widths))

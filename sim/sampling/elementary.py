@@ -48,7 +48,7 @@ def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
 
 
 def _odd_rational(x: Lanes, limit: float, numerator: Sequence[float], denominator: Sequence[float]) -> Lanes:
-    x = np.clip(x, -limit, limit)
+    x = x.clip(-limit, limit)
     square = x * x
     return x * _polynomial(square, numerator) / _polynomial(square, denominator)
 
@@ -61,7 +61,7 @@ def _minus_multiple(x: Lanes, count: Lanes, period: float) -> Lanes:
 
 def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Write exp(x) as power·(1 + rest·ratio). The power of two is 0 or infinite beyond float32's range."""
-    x = np.clip(x, -88.0, 89.0)
+    x = x.clip(-88.0, 89.0)
     rounded = fma(x, 1 / math.log(2), _ROUNDER + 127)
     rest = _minus_multiple(x, rounded - (_ROUNDER + 127), math.log(2))
     return (rounded.view(np.int32) << 23).view(np.float32), rest, _polynomial(rest, _EXPM1)
@@ -121,7 +121,7 @@ def _wave(x: Lanes, phase: float) -> Lanes:
 
 
 @_implements(np.arctan)
-def _arctan(x: Lanes) -> Lanes:
+def _arctan(x: Lanes) -> Any:
     size = abs(x)
     ratio = np.minimum(size, 1.0) / np.maximum(size, 1.0)
     angle = ratio * _polynomial(ratio * ratio, _ARCTAN)
@@ -129,7 +129,7 @@ def _arctan(x: Lanes) -> Lanes:
 
 
 @_implements(np.power)
-def _power(x: Lanes, exponent: Any) -> Lanes:
+def _power(x: Lanes, exponent: Any) -> Any:
     if exponent == 0.5:
         return np.sqrt(x)
     if exponent != int(exponent) or exponent == 0:

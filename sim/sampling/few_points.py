@@ -34,6 +34,7 @@ _RANK_TOLERANCE = 1e-14  # a pivot below this share of its variance is rounding:
 
 
 class _Work(NamedTuple):
+    cancelled: np.ndarray
     state: np.ndarray
     lane_trials: np.ndarray
     lane_strands: np.ndarray
@@ -61,10 +62,11 @@ class FewPoints:
         constant_terms(skeleton, wiring, input_entries[..., None], constants)
         self.constants = constants.reshape(rows, -1)
 
-    def run(self, dtype: np.dtype, *job: np.ndarray) -> None:
+    def run(self, dtype: np.dtype, cancelled: np.ndarray, *job: np.ndarray) -> None:
         """Sample in this precision. See `_sample` for the job's arrays."""
         entries, rows, columns = int(self.starts[-1]), len(self.reach), int(self.reach.max()) + 1
         work = _Work(
+            cancelled,
             buffer(STATE_VECTORS, np.uint32),
             np.zeros(LANES, np.int64),
             np.arange(LANES, dtype=np.uint32) % np.uint32(self.strands),
@@ -173,6 +175,8 @@ def _sum_neurons(reach: np.ndarray, starts: np.ndarray, width: int, strands: int
     total = width if strands == 1 else (width + LANES - 1) // LANES
     in_last_step = width - (total - 1) * strands
     for done in range(0, total, BLOCK):
+        if work.cancelled[0]:
+            return
         steps = min(BLOCK, total - done)
         fill_normals(work.state, work.normals, len(work.neurons) * steps)
         for row in range(len(reach)):

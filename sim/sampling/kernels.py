@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim.errors import unknown, whole_number
-from sim.mathematics.points import as_pairs, as_points, input_kernels, snap
+from sim.errors import InputError, unknown, whole_number
+from sim.mathematics.points import as_pairs, as_points, input_kernels, pair_correlations
 from sim.mathematics.skeleton import Skeleton
 from sim.resources import require_memory, usable_cores
-from sim.sampling.cost import Width, trial_seconds, working_bytes
+from sim.sampling.cost import MAX_NEURONS, Width, trial_seconds, working_bytes
 from sim.sampling.streams import stream_key
 from sim.sampling.weights import Networks
 
@@ -98,7 +98,7 @@ def sample_pairs(
             first = 2 * np.arange(count)[:, None]
             points = checked.reshape(2 * count, *checked.shape[2:])
             return Networks(skeleton, widths, points, *(np.add(first, side).ravel() for side in ([0, 0, 1], [0, 1, 1])))
-        return _claim3().of_pairs(skeleton, widths, snap(np.vecdot(checked[:, 0], checked[:, 1]).T, checked.shape[3]))
+        return _claim3().of_pairs(skeleton, widths, pair_correlations(checked))
 
     return _sample(
         sampler, {"pairs": count}, (count, 3), skeleton, width, trials, seed, method, first_trial, threads, all_nodes
@@ -128,6 +128,8 @@ def _sample(
         raise unknown("method", method, METHODS)
     widths, nodes = skeleton.node_widths(width), len(skeleton.activations) if all_nodes else 1
     trials, first_trial = whole_number("trials", trials), whole_number("first_trial", first_trial, minimum=0)
+    if sum(widths) > MAX_NEURONS:
+        raise InputError(f"This network has {sum(widths):.3g} neurons. The limit is {MAX_NEURONS:.0e}, days a trial.")
     key = stream_key(skeleton, widths, seed)
     seconds = trials * trial_seconds(skeleton, widths, method=method, **size)
     threads = usable_cores() if threads is None else whole_number("threads", threads)
@@ -147,14 +149,13 @@ def _sample(
         part = out[start : start + step]
         sampler.draw(key, np.arange(first_trial + start, first_trial + start + len(part), dtype=np.int64), part)
 
-    _for_each(draw, range(0, trials, step), threads)
+    if threads == 1 and seconds / trials < _SLICE_SECONDS:
+        for start in range(0, trials, step):
+            draw(start)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                list(pool.map(draw, range(0, trials, step)))
+            finally:  # after Ctrl-C or an error, do not wait for the slices that have begun
+                sampler.cancelled[0] = True
     return out.reshape((trials, nodes, *shape) if all_nodes else (trials, *shape))
-
-
-def _for_each(action: Callable[[int], None], starts: range, threads: int) -> None:
-    if threads == 1:
-        for start in starts:
-            action(start)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(action, starts))  # an error or Ctrl-C cancels the slices that have not begun

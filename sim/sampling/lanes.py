@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+intrinsic: Any = extending.intrinsic  # its type hints count the typing context among the arguments
 
 LANES = 32  # two AVX-512 registers of float32, which hides the latency of the long polynomial chains
 
@@ -47,19 +49,19 @@ class Lanes(np.lib.mixins.NDArrayOperatorsMixin):
         return UFUNCS[ufunc](*operands)
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
-        if function is np.where:
-            return where(*arguments, **options)
-        if function is np.clip and len(arguments) == 3 and not options:
-            value, low, high = arguments
-            value = value if low is None else np.maximum(value, low)
-            return value if high is None else np.minimum(value, high)
-        return NotImplemented
+        known: dict[Any, Any] = {np.where: where, np.clip: Lanes.clip}
+        return known[function](*arguments, **options) if function in known else NotImplemented
 
     def __array__(self, *_: Any, **__: Any) -> np.ndarray:
         raise TypeError("Lanes hold no numbers until the compiled code runs.")
 
     def __bool__(self) -> bool:
         raise TypeError("Lanes cannot steer an `if`; use np.where.")
+
+    def clip(self, low: Any, high: Any) -> Any:
+        """Limit the values, as `ndarray.clip` does."""
+        raised = self if low is None else UFUNCS[np.maximum](self, low)
+        return raised if high is None else UFUNCS[np.minimum](raised, high)
 
     def emit(self, instruction: str, *operands: Any, dtype: Any = None) -> "Lanes":
         """Apply one of the builder's instructions."""
@@ -133,6 +135,7 @@ def _compare(symbol: str, left: Any, right: Any) -> Lanes:
     return left.emit(instruction, symbol, left.value, right.value, dtype=bool)
 
 
+_ufunc: np.ufunc
 for _ufunc, _instructions in {
     np.add: ("fadd", "add", "add"),
     np.subtract: ("fsub", "sub", "sub"),
@@ -256,7 +259,7 @@ def call(_: Any, address: Any, arguments: Any) -> Any:
 
 
 def buffer(vectors: int, dtype: Any) -> np.ndarray:
-    """Return zeros of shape (vectors, LANES) that start on a cache line, as loads across two lines run at half speed."""
+    """Return zeros of shape (vectors, LANES) that start on a cache line: loads across two run at half speed."""
     size = vectors * LANES * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     start = -raw.ctypes.data % 64

@@ -35,6 +35,7 @@ _LETTERS = np.frombuffer(b"RUNT", np.uint8).copy()
 
 
 class _Work(NamedTuple):
+    cancelled: np.ndarray
     routines: np.ndarray
     letters: np.ndarray  # Fortran takes every argument by reference
     sizes: np.ndarray
@@ -56,7 +57,7 @@ class _Work(NamedTuple):
 
 
 def block_neurons(points: int) -> int:
-    """Return how many neurons are drawn at a time. An odd number of vectors keeps rows out of each other's cache sets."""
+    """Return how many neurons are drawn at a time. An odd number of vectors spreads rows over the cache's sets."""
     return LANES * (max(2**15 // points, 1024) // LANES | 1)
 
 
@@ -71,10 +72,11 @@ class ManyPoints:
         entries = input_kernels.reshape(skeleton.inputs, -1)
         constant_terms(skeleton, wiring, entries, self.constants[:, : self.points**2])
 
-    def run(self, dtype: np.dtype, *job: np.ndarray) -> None:
+    def run(self, dtype: np.dtype, cancelled: np.ndarray, *job: np.ndarray) -> None:
         """Sample in this precision. See `few_points` for the job's arrays."""
         m, block = self.points, block_neurons(self.points)
         work = _Work(
+            cancelled,
             _routines(dtype),
             _LETTERS,
             np.zeros(6, np.int32),
@@ -126,7 +128,7 @@ _beyond_float32 = inner(beyond_float32)
 
 
 @inner
-def _at(array: np.ndarray, index: int) -> int:
+def _at(array: np.ndarray, index: int) -> np.intp:
     return np.intp(array.ctypes.data) + index * array.itemsize
 
 
@@ -245,6 +247,8 @@ def _sample(
                     status[trial] = max(status[trial], NEEDS_DOUBLE_SUMS)
                     break
                 for done in range(0, wiring.width[node], block):
+                    if work.cancelled[0]:
+                        return
                     _add_block(work, rank, min(block, wiring.width[node] - done), code[node])
                 if _finish(wiring, node, work):
                     status[trial] = NEEDS_FULL_RANGE

@@ -58,11 +58,13 @@ class Networks:
         # BLAS may round two equal rows differently, so each distinct point goes through the network once.
         self.points, copies = np.unique(points, axis=0, return_inverse=True)
         self.rows, self.columns = copies.ravel()[rows], copies.ravel()[columns]
-        self.skeleton, self.widths = skeleton, widths
+        self.skeleton, self.widths, self.cancelled = skeleton, widths, np.zeros(1, bool)
 
     def draw(self, key: np.ndarray, trials: np.ndarray, out: np.ndarray) -> None:
         """Write the last nodes' entries to out[trial, node]."""
         for trial, nodes in zip(trials.tolist(), out, strict=True):
+            if self.cancelled[0]:
+                return
             layers = list(representations(self.skeleton, self.points, self.widths, key, trial))
             for target, features in zip(nodes, layers[-len(nodes) :], strict=True):
                 target[:] = self._entries(features)

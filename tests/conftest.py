@@ -1,0 +1,15 @@
+"""No test may reach past this machine, whatever a library's defaults are."""
+
+import ipaddress
+import socket
+import sys
+
+
+def _stay_on_loopback(event, arguments):
+    if event in ("socket.connect", "socket.bind") and arguments[0].family in (socket.AF_INET, socket.AF_INET6):
+        host = arguments[1][0]
+        if host != "localhost" and not (host and ipaddress.ip_address(host).is_loopback):
+            raise AssertionError(f"{event} to {host!r}, which is not loopback")
+
+
+sys.addaudithook(_stay_on_loopback)

@@ -1,0 +1,166 @@
+"""What callers of the samplers rely on: reproducibility, exact ties, limits and clear refusals."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import sim
+from sim.sampling.weights import network_features
+
+
+def sphere(points, inputs=1):
+    x = np.random.default_rng(points).normal(size=(points, inputs, 4))
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("activation", "points", "width", "method"),
+    [
+        ("relu", 2, 37, "claim3"),
+        ("gelu", 2, 1, "claim3"),
+        ("tanh", 2, 2**14 + 1, "claim3"),
+        ("step", 5, 70, "claim3"),
+        ("tanh", 20, 300, "claim3"),
+        ("relu", 20, 5, "claim3"),
+        ("tanh", 3, 9, "weights"),
+    ],
+)
+def test_a_trial_depends_on_its_index_and_seed_alone(activation, points, width, method):
+    def sample(trials, seed=7, **options):
+        return sim.sample_kernels(sim.mlp(3, activation), sphere(points), width, trials, seed, method=method, **options)
+
+    whole = sample(203, threads=3)
+    assert whole.shape == (203, points, points)
+    assert np.array_equal(whole, whole.transpose(0, 2, 1))
+    pieces = [sample(count, first_trial=first, threads=1) for first, count in ((0, 1), (1, 45), (46, 157))]
+    assert np.array_equal(whole, np.concatenate(pieces))
+    assert not np.array_equal(whole, sample(203, seed=8))
+
+
+def test_a_pair_has_the_same_trials_alone_and_among_others():
+    skeleton, rhos = sim.skip(3, "tanh"), [-1, -0.3, 0.5, 1]
+    together = sim.sample_pairs(skeleton, [sim.pair(rho) for rho in rhos], 50, 100)
+    for index, rho in enumerate(rhos[:-1]):
+        alone = sim.sample_kernels(skeleton, sim.pair(rho), 50, 100)
+        assert np.array_equal(together[:, index], alone.reshape(-1, 4)[:, [0, 1, 3]])
+
+
+@pytest.mark.parametrize("method", ["claim3", "weights"])
+@pytest.mark.parametrize("activation", ["step", "tanh", "relu"])
+@pytest.mark.parametrize("points", [1, 4, 15])
+def test_identical_points_stay_identical(points, activation, method):
+    skeleton, x = sim.mlp(12, activation, inputs=3, bias=0.1), sphere(points, inputs=3)
+    kernels = sim.sample_kernels(skeleton, np.concatenate([x, x[:1]]), 40, 30, method=method)
+    assert np.array_equal(kernels[:, 0], kernels[:, -1])
+    entries = sim.sample_pairs(skeleton, [[x[0], x[0]]], 40, 30, method=method)
+    assert np.array_equal(entries[..., 0], entries[..., 1]) and np.array_equal(entries[..., 0], entries[..., 2])
+
+
+@pytest.mark.parametrize("points", [2, 5, 15])
+def test_a_branch_that_sees_identical_blocks_keeps_them_identical(points):
+    nodes = {f"a{i}": {"in": [f"a{i - 1}" if i else "x0"]} for i in range(8)} | {"out": {"in": ["a7", "x1"]}}
+    skeleton, x = sim.Skeleton.from_dict({"inputs": 2, "nodes": nodes}).with_activation("step"), sphere(points, 2)
+    x[-1, 0] = x[0, 0]
+    branch = sim.sample_kernels(skeleton, x, 20_000, 4, all_nodes=True)[:, -2]
+    assert np.array_equal(branch[:, 0], branch[:, -1])
+
+
+@pytest.mark.parametrize("points", [1, 4, 15])
+def test_opposite_points_stay_opposite_under_odd_activations(points):
+    x = sphere(points)
+    kernels = sim.sample_kernels(sim.mlp(5, "tanh"), np.concatenate([x, -x[:1]]), 100, 50)
+    assert np.allclose(kernels[:, 0], -kernels[:, -1], rtol=0, atol=2e-6)
+    assert not sim.sample_kernels(sim.mlp(1, "relu"), sim.pair(-1), 100, 50)[:, 0, 1].any()
+
+
+def test_a_width_past_2_to_the_32_in_constant_memory():
+    skeleton, width = sim.mlp(1, "relu"), 2**32 + 2**29 + 1
+    sim.sample_kernels(skeleton, sim.pair(0.5), 8, 1)
+    tracemalloc.start()
+    kernel = sim.sample_kernels(skeleton, sim.pair(0.5), width, 1)[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
+    assert np.abs(kernel - sim.exact_kernel(skeleton, sim.pair(0.5))).max() < 4.5 * np.sqrt(5 / width)
+
+
+@pytest.mark.parametrize("points", [2, 14])
+def test_ctrl_c_ends_a_trial_that_would_take_hours(points):
+    skeleton = sim.mlp(3, "relu")
+    sim.sample_kernels(skeleton, sphere(points), 64, 1)
+    threading.Timer(0.3, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    with pytest.raises(KeyboardInterrupt):
+        sim.sample_kernels(skeleton, sphere(points), 10**13, 1)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_features_belong_to_one_network_whatever_the_points():
+    skeleton, x = sim.mlp(2, "relu", bias=0.2), sphere(5)
+    features = network_features(skeleton, x, 30, seed=4, trial=2)
+    assert np.allclose(features[:2], network_features(skeleton, x[:2], 30, seed=4, trial=2))
+    assert np.allclose(features @ features.T, sim.sample_kernels(skeleton, x, 30, 3, seed=4, method="weights")[2])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"width": 0}, "width must be at least 1"),
+        ({"width": 10**17}, "The limit is"),
+        ({"width": 2.5}, "whole number"),
+        ({"trials": 0}, "trials must be at least 1"),
+        ({"seed": -1}, "seed"),
+        ({"method": "weight"}, "Did you mean 'weights'"),
+        ({"x": [[1.0, 1.0], [1.0, 0.0]]}, "unit|norm"),
+        ({"x": [[np.nan, 1.0], [1.0, 0.0]]}, "NaN|finite"),
+        ({"trials": 1e13}, "needs 320 TB of memory"),
+        ({"width": 8e6, "method": "weights"}, "needs .*B of memory.*claim3"),
+        ({"skeleton": sim.mlp(2)}, "no activation"),
+    ],
+)
+def test_bad_input_names_its_cause(change, message):
+    request = {"skeleton": sim.mlp(2, "relu"), "x": sim.pair(0.5), "width": 8, "trials": 2} | change
+    with pytest.raises(sim.InputError, match=message):
+        sim.sample_kernels(**request)
+
+
+DIGEST = """
+import hashlib, sys, sim
+from sim.sampling import few_points
+names = sys.argv[1:]
+drawn = {name: sim.sample_kernels(sim.mlp(3, name), sim.pair(0.5), 100, 50).tobytes() for name in names}
+assert not {"dask", "hydra", "pandas", "xarray", "zarr"} & set(sys.modules)
+print(hashlib.sha256(b"".join(drawn[name] for name in sorted(names))).hexdigest())
+print(len(few_points._sample.stats.cache_misses))
+"""
+
+
+def start(cache, names, **environment):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)} | environment
+    return subprocess.Popen([sys.executable, "-c", DIGEST, *names], env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    output = process.communicate()[0]
+    assert process.returncode == 0
+    return output.split()
+
+
+def test_racing_workers_and_other_processors_share_a_cache_and_agree_bit_for_bit(tmp_path):
+    names = ["relu", "tanh", "gelu"]
+    targets = [{}, {}, {}]
+    if np._core._multiarray_umath.__cpu_features__.get("AVX2"):
+        targets.append({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"})
+    racers = [start(tmp_path, np.roll(names, turn), **target) for turn, target in enumerate(targets)]
+    digests = {finish(racer)[0] for racer in racers}
+    written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}
+    digest, compilations = finish(start(tmp_path, names))
+    assert digests == {digest}
+    assert compilations == "0"
+    assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nb?")}

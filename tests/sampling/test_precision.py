@@ -1,0 +1,156 @@
+"""Single precision against double on the same normals, and trials that leave either's range."""
+
+import math
+
+import exact_laws as laws
+import numpy as np
+import pytest
+from exact_laws import mean_is, same_law
+from scipy import special
+
+import sim
+from sim.mathematics.points import as_points, input_kernels
+from sim.sampling.activation_code import machine_code
+from sim.sampling.claim3 import Claim3
+from sim.sampling.streams import stream_key
+
+BUILT_IN = [
+    *("relu", "leaky_relu:0.2", "abs", "identity", "step", "exp:0.5", "sin", "sin:3", "hermite:3", "tanh", "erf"),
+    *("sigmoid", "arctan", "gelu", "silu", "softplus", "elu"),
+]
+
+
+def sphere(points, dimension):
+    x = np.random.default_rng(points).normal(size=(points, dimension))
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def rounding_errors(skeleton, x, width, trials):
+    """The default sampler minus one that is float64 throughout, on the same normals."""
+    widths = skeleton.node_widths(width)
+    sampler = Claim3.of_points(skeleton, widths, input_kernels(as_points(skeleton, x)))
+    double = np.empty((trials, 1, len(x) ** 2))
+    sampler.run(stream_key(skeleton, widths, 0), np.arange(trials), double, np.dtype(float), full_range=True)
+    return sim.sample_kernels(skeleton, x, width, trials).reshape(trials, -1) - double[:, 0]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_runs_as_vector_code_with_systematic_error_under_1e_6(name):
+    assert machine_code(sim.activation(name), np.dtype(np.float32)) is not None
+    depth = 1 if name.startswith(("hermite", "step")) else 3
+    errors = rounding_errors(sim.mlp(depth, name), sim.pair(0.5), 2048, 256)
+    assert np.abs(errors.mean(axis=0)).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "x", "width"),
+    [
+        ("relu", 15, sim.pair(0.999), 256),
+        ("tanh", 8, sim.pair(1 - 1e-9), 256),
+        ("relu", 2, sim.pair(0.5), 2**20),
+        ("tanh", 3, sphere(16, 32), 4096),
+        ("relu", 3, sphere(6, 8), 512),
+    ],
+)
+def test_systematic_error_in_hard_cases(name, depth, x, width):
+    errors = rounding_errors(sim.mlp(depth, name), x, width, max(2, 2**20 // width // len(x)))
+    assert np.abs(errors.mean(axis=0)).max() < 1e-6
+
+
+def test_low_rank_kernels_of_many_points_gain_no_rank():
+    x = sphere(40, 2)
+    kernels = sim.sample_kernels(sim.mlp(3, "identity"), x, 512, 200)
+    inverse = np.linalg.pinv(x)
+    residual = kernels - x @ (inverse @ kernels @ inverse.T) @ x.T
+    assert np.abs(residual.mean(axis=0)).max() < 1e-6
+
+
+def test_near_duplicates_part_at_the_right_rate_under_steps():
+    """Step magnifies a gap of 1e-10, which float32 sums would lose, to 1e-3 in three layers."""
+    skeleton, x = sim.skeleton({"nodes": _chain("identity", "step", "step")}), sim.pair(1 - 1e-10)
+    kernels = sim.sample_kernels(skeleton, x, 2**22, 24)
+    gap = 1 - kernels[:, 0, 1] / np.sqrt(kernels[:, 0, 0] * kernels[:, 1, 1])
+    assert gap.mean() == pytest.approx(1 - sim.exact_kernel(skeleton, x)[0, 1], rel=0.15)
+
+
+def _chain(*activations):
+    names = ["x0", *(f"h{index}" for index in range(len(activations)))]
+    return {
+        name: {"in": [parent], "activation": a} for parent, name, a in zip(names, names[1:], activations, strict=False)
+    }
+
+
+@pytest.mark.parametrize("points", [2, 14])
+def test_deep_narrow_relu_keeps_its_law_far_below_float32(points):
+    diagonal = sim.sample_kernels(sim.mlp(800, "relu"), sphere(points, 3), 16, 2000 // points)[:, 0, 0]
+    exact = laws.relu_diagonal(np.random.default_rng(0), 16, 800, 5000)
+    assert np.median(diagonal) < 1e-50
+    assert same_law(np.log(diagonal + 1e-300), np.log(exact + 1e-300))
+
+
+@pytest.mark.parametrize("points", [2, 14])
+def test_deep_narrow_gelu_is_redone_in_float64(points):
+    skeleton, x = sim.mlp(160, "gelu"), sphere(points, 3)
+    ours, real = (sim.sample_kernels(skeleton, x, 4, 400, method=method)[:, 0, 0] for method in ("claim3", "weights"))
+    assert np.median(ours) < 1e-46 and ours.min() > 0
+    assert same_law(np.log(ours), np.log(real))
+
+
+@pytest.mark.parametrize("points", [2, 14])
+def test_overflow_is_infinite_never_nan_and_as_frequent_as_in_real_networks(points):
+    skeleton, x = sim.mlp(8, "hermite:4"), sphere(points, 3)
+    ours, real = (sim.sample_kernels(skeleton, x, 16, 1500, method=method) for method in ("claim3", "weights"))
+    assert not np.isnan(ours).any() and not np.isnan(real).any()
+    lost, really_lost = (np.isposinf(kernels).any(axis=(1, 2)) for kernels in (ours, real))
+    assert 0.05 < lost.mean() < 0.999
+    assert mean_is(lost.astype(float) - really_lost, 0)
+
+
+def test_an_overflow_is_not_hidden_by_a_bounded_layer_above_it():
+    skeleton = sim.skeleton({"nodes": _chain(*["hermite:4"] * 8, "step", "relu")})
+    nodes = sim.sample_kernels(skeleton, sim.pair(0.5), 16, 500, all_nodes=True)
+    lost = np.isinf(nodes[:, 7, 0, 0])
+    assert lost.any() and np.isposinf(nodes[lost, -1, 0]).all()
+
+
+def numpy_style(x):
+    return np.clip(x, -1, 1)
+
+
+def scalar_style(x):
+    return -1.0 if x < -1 else min(x, 1.0) + 0 * math.erf(x)
+
+
+def foreign(x):
+    return np.clip(x, -1, 1) + 0 * special.j0(np.asarray(x))
+
+
+def cancelling(x):
+    return (np.clip(x, -1, 1) + 1e5) - 1e5
+
+
+@pytest.mark.parametrize(
+    ("function", "compiles"), [(numpy_style, True), (scalar_style, True), (foreign, False), (cancelling, None)]
+)
+def test_users_activations_are_right_however_they_are_written(function, compiles):
+    skeleton = sim.mlp(2, function)
+    if compiles is not None:
+        assert (machine_code(skeleton.activations[0], np.dtype(np.float32)) is not None) == compiles
+    assert np.abs(rounding_errors(skeleton, sim.pair(0.5), 64, 64)).max() < 1e-5
+    real = sim.sample_kernels(sim.mlp(2, numpy_style), sim.pair(0.5), 6, 3000, method="weights")
+    assert same_law(sim.sample_kernels(skeleton, sim.pair(0.5), 6, 20_000)[:, 0, 1], real[:, 0, 1])
+
+
+def test_an_error_in_a_users_activation_reaches_the_caller():
+    broken = []
+
+    def fragile(x):
+        if broken:
+            raise OSError("table not found")
+        return foreign(x)
+
+    skeleton = sim.mlp(2, fragile)
+    sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)
+    broken.append(True)
+    with pytest.raises(OSError, match="table not found"):
+        sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)

@@ -1,1 +1,9 @@
-
+from .drawing import plot_skeleton as plot_skeleton
+from .error_figures import plot_deviation as plot_deviation
+from .error_figures import plot_spread as plot_spread
+from .error_figures import plot_tails as plot_tails
+from .folder import write_report as write_report
+from .optional_figures import plot_matrix_errors as plot_matrix_errors
+from .optional_figures import plot_well_initialised as plot_well_initialised
+from .results import Results as Results
+from .width_figures import plot_widths as plot_widths

@@ -1,0 +1,86 @@
+"""A skeleton drawn as a graph, from its inputs on the left to its output on the right."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import MaxNLocator
+
+from sim.mathematics.skeleton import Skeleton
+from sim.report.style import GREY, MARKERS, PALETTE, literal
+
+_MOST_EDGES = 3000  # more would be a solid block of ink and a slow page
+_MOST_NAMED = 7  # layers, and nodes in a layer, up to which names fit
+
+
+def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: str = "") -> None:
+    """Draw a skeleton, or the mapping that its `to_dict` gives, with nodes by depth and coloured by activation."""
+    spec = skeleton.to_dict() if isinstance(skeleton, Skeleton) else skeleton
+    names = [f"x{index}" for index in range(spec["inputs"])] + list(spec["nodes"])
+    number = {name: index for index, name in enumerate(names)}
+    parents = [[] for _ in range(spec["inputs"])] + [[number[p] for p in node["in"]] for node in spec["nodes"].values()]
+    places = _layout(parents)
+    depth = int(places[:, 0].max())
+    crowd = int(np.bincount(places[:, 0].astype(int)).max())
+
+    edges = np.array([(parent, child) for child, sources in enumerate(parents) for parent in sources])
+    stride = -(-len(edges) // _MOST_EDGES)
+    _draw_edges(ax, places[edges[::stride]], depth)
+    kinds = [node.get("activation") or "swept activation" for node in spec["nodes"].values()]
+    _draw_nodes(ax, places, spec["inputs"], kinds, size=float(np.clip(min(120 / crowd, 160 / depth), 1.2, 10)))
+    if max(depth, crowd) <= _MOST_NAMED:
+        for name, place in zip(names, places, strict=True):
+            ax.annotate(literal(name, 9), place, (0, 7), textcoords="offset points", ha="center", fontsize="x-small")
+
+    thinned = f", one in {stride} drawn" if stride > 1 else ""
+    ax.set_title(literal(title), y=1.0, fontsize="medium")
+    ax.set_xlabel(f"depth ({len(names):,} nodes, {len(edges):,} edge{'s' * (len(edges) > 1)}{thinned})")
+    ax.set(xlim=(-0.08 * depth, 1.08 * depth), ylim=(-0.55, 0.75), yticks=[])
+    ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+    ax.spines[["top", "left", "right"]].set_visible(False)
+
+
+def _layout(parents: list[list[int]]) -> np.ndarray:
+    """Place each node at its depth, spreading a layer evenly in the order of its parents' mean height."""
+    depths: list[int] = []
+    layers: dict[int, list[int]] = {}
+    for node, sources in enumerate(parents):
+        depths.append(1 + max((depths[source] for source in sources), default=-1))
+        layers.setdefault(depths[-1], []).append(node)
+    heights = np.zeros(len(parents))
+    for depth, layer in sorted(layers.items()):
+        if depth:
+            layer.sort(key=lambda node: -heights[parents[node]].mean())
+        heights[layer] = 0.5 - (np.arange(len(layer)) + 0.5) / len(layer)
+    return np.column_stack([depths, heights])
+
+
+def _draw_edges(ax: Axes, ends: np.ndarray, depth: int) -> None:
+    """Draw (edges, 2, 2) as one path. An edge that skips layers bows, so that it does not hide behind them."""
+    span = ends[:, 1, 0] - ends[:, 0, 0]
+    middle = ends.mean(axis=1)
+    middle[:, 1] += np.where(middle[:, 1] > 0, 1, -1) * np.where(span > 1, 0.2 + 0.3 * span / depth, 0)
+    vertices = np.stack([ends[:, 0], middle, ends[:, 1]], axis=1).reshape(-1, 2)
+    codes = np.tile([Path.MOVETO, Path.CURVE3, Path.CURVE3], len(ends))
+    thickness = float(np.clip(6 / np.sqrt(len(ends)), 0.08, 0.9))
+    ax.add_artist(PathPatch(Path(vertices, codes), fill=False, edgecolor="#888888", linewidth=thickness))
+
+
+def _draw_nodes(ax: Axes, places: np.ndarray, inputs: int, kinds: list[str], *, size: float) -> None:
+    dots: dict[str, Any] = {"linestyle": "none", "markersize": size, "markeredgewidth": 0}
+    handles = ax.plot(*places[:inputs].T, marker="s", color=GREY, **dots)
+    labels = ["input"]
+    distinct = list(dict.fromkeys(kinds))
+    if len(distinct) > len(PALETTE):
+        distinct = [*distinct[: len(PALETTE) - 1], "others"]
+        kinds = [kind if kind in distinct else "others" for kind in kinds]
+    for kind, colour, marker in zip(distinct, PALETTE, MARKERS, strict=False):
+        handles += ax.plot(*places[inputs:][np.array(kinds) == kind].T, marker=marker, color=colour, **dots)
+        labels.append(literal(kind, 18))
+    spacing: dict[str, Any] = {"handletextpad": 0, "columnspacing": 0.6, "borderaxespad": 0, "labelspacing": 0.2}
+    ax.legend(
+        handles, labels, loc="upper center", ncols=4, markerscale=6 / size, frameon=False, fontsize="small", **spacing
+    )

@@ -1,0 +1,106 @@
+"""The look that every figure shares. Nothing here changes matplotlib's global settings."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, NullLocator
+from numpy.typing import ArrayLike
+
+# Okabe and Ito's colour-blind-safe palette. Series also differ by marker or dash, so they survive greyscale print.
+BLUE, RED, GREEN, PURPLE, ORANGE, SKY, GREY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#666666",
+)
+PALETTE = (BLUE, RED, GREEN, PURPLE, ORANGE, SKY, "#000000")
+MARKERS = "o^Dvp<>"
+SERIES: list[dict[str, Any]] = [  # measurements that share a figure; red and green are kept for theory
+    {"color": colour, "marker": marker, "markersize": 3.5, "linestyle": "none"}
+    for colour, marker in zip((BLUE, ORANGE, PURPLE), MARKERS, strict=False)
+]
+PREDICTED: dict[str, Any] = {"color": GREEN, "linewidth": 1.2}
+PROVED: dict[str, Any] = {"color": RED, "linewidth": 1.2, "linestyle": "--"}
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.7, "linestyle": ":"}
+
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_DRAWABLE = 1e-120, 1e120  # matplotlib's own arithmetic overflows on a logarithmic axis much longer than this
+
+
+def literal(text: object, limit: int = 44) -> str:
+    """Return a user's label as matplotlib must be given it: `$` starts no formula, and a long one loses its middle."""
+    label = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    if len(label) > limit:
+        label = f"{label[: limit // 3]}…{label[-(limit - limit // 3 - 1) :]}"
+    return label.replace("$", r"\$")
+
+
+def frame(ax: Axes, *, title: str, xlabel: str, ylabel: str) -> None:
+    """Label the axes."""
+    ax.set_title(title, y=1.0, fontsize="medium")  # a given y spares matplotlib a search for one
+    ax.set(xlabel=xlabel, ylabel=ylabel)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def legend(ax: Axes, corner: str, columns: int = 1) -> None:
+    """Name what has been drawn, in a corner that the figure leaves free."""
+    if ax.get_legend_handles_labels()[0]:
+        spacing: dict[str, Any] = {"borderaxespad": 0.2, "labelspacing": 0.25, "columnspacing": 1, "handletextpad": 0.5}
+        ax.legend(loc=corner, ncols=columns, frameon=False, fontsize="small", **spacing)  # type: ignore[call-overload]
+
+
+def note(ax: Axes, text: str) -> None:
+    """Say in the middle of the axes why something is not drawn."""
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=GREY, fontsize="small")
+
+
+def log_axis(ax: Axes, name: str, *values: ArrayLike, below: float = 0.05, above: float = 0.05) -> tuple[float, float]:
+    """Make the "x" or "y" axis logarithmic, spanning the drawable values and some room, and return its limits."""
+    shown = np.concatenate([np.ravel(part) for part in values]).astype(float)
+    shown = shown[(shown > _DRAWABLE[0]) & (shown < _DRAWABLE[1])]
+    least, most = (shown.min(), shown.max()) if len(shown) else (1.0, 1.0)
+    spare = max(1 - math.log10(most / least), 0) / 2  # no axis is shorter than a decade
+    decades = math.log10(most / least) + 2 * spare
+    limits = float(least / 10 ** (spare + below * decades)), float(most * 10 ** (spare + above * decades))
+    ax.set(**{f"{name}scale": "log", f"{name}lim": limits})
+    _tick(ax.xaxis if name == "x" else ax.yaxis, *limits)
+    return limits
+
+
+def points(ax: Axes, x: ArrayLike, value: ArrayLike, low: ArrayLike, high: ArrayLike, **look: Any) -> None:
+    """Draw estimates with their intervals, once the limits are set. An open end runs to the edge of the axes."""
+    x, value = np.asarray(x, float), np.asarray(value, float)
+    known = np.isfinite(value) & ((value > 0) | (ax.get_yscale() != "log"))
+    bars(ax, x[known], np.asarray(low)[known], np.asarray(high)[known], color=look["color"], linewidth=1)
+    if known.any():
+        ax.plot(x[known], value[known], zorder=3, **look)
+
+
+def bars(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, **look: Any) -> None:
+    """Draw vertical bars as one broken line, which is far quicker than `errorbar`."""
+    ends = np.clip([low, high, np.full(len(x), np.nan)], *ax.get_ylim())
+    ax.plot(np.repeat(x, 3), ends.T.ravel(), solid_capstyle="butt", **look)
+
+
+def _tick(axis: Axis, low: float, high: float) -> None:
+    """Tick with plain text: minor ticks and typeset exponents would take most of a figure's time."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    stride, factors = math.ceil(math.log10(high / low) / 7), (1, 2, 5) if high < 120 * low else (1,)
+    ticks = [factor * 10.0**power for power in range(first, last) if power % stride == 0 for factor in factors]
+    axis.set_ticks([tick for tick in ticks if low <= tick <= high])
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick_label(value, plain=low > 1e-4 and high < 1e5)))
+
+
+def _tick_label(value: float, *, plain: bool) -> str:
+    if plain:
+        return f"{value:,g}"
+    exponent = math.floor(math.log10(value) + 1e-9)
+    factor = f"{value / 10.0**exponent:.3g}"
+    return ("" if factor == "1" else f"{factor}×") + "10" + str(exponent).translate(_SUPERSCRIPTS)

@@ -1,0 +1,206 @@
+"""The answer in plain words, and numbers with only the digits that they support. The terminal and the page share it."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sim.estimate import Estimate, supported_digits
+from sim.report.answers import NETWORK
+from sim.report.results import Results
+
+NOTHING = "–"
+
+
+def rounded(number: float, digits: int = 3) -> str:
+    """Write a positive number to so many significant digits, without an exponent below a thousand million."""
+    if not math.isfinite(number):
+        return NOTHING if math.isnan(number) else "> 1e308"
+    if not 1e-4 <= number < 1e9:
+        return f"{number:.{digits - 1}e}".replace("e+0", "e").replace("e+", "e") if number else "0"
+    return f"{float(f'{number:.{digits}g}'):,.10g}"
+
+
+def whole(width: float) -> str:
+    """Write a width exactly, unless no network could be that wide."""
+    return f"{width:,.0f}" if width < 1e9 else rounded(width)
+
+
+def estimate(value: float, low: float, high: float) -> str:
+    """Write a value with its interval, or a dash where there is no estimate."""
+    return NOTHING if math.isnan(value) else str(Estimate(value, low, high))
+
+
+def chance(row: Any) -> str:
+    """Write the interval for a row's probability of an error above ε."""
+    if not row.trials:
+        return NOTHING
+    _, low, high = supported_digits(row.probability, row.probability_low, row.probability_high)
+    return f"{low}–{high}" if row.probability_low else f"≤ {high}"
+
+
+def measured(row: Any) -> str:
+    """Write a measured width, or what the swept widths say of it."""
+    if row.bracket_low == row.bracket_high:
+        return whole(row.bracket_low)
+    if not math.isnan(row.measured):
+        value, low, high = supported_digits(row.measured, row.measured_low, row.measured_high)
+        value, low, high = (text if "e" in text else text.partition(".")[0] for text in (value, low, high))
+        return f"{value} [{low}, {high}]"
+    if math.isfinite(row.bracket_high):
+        return f"≤ {whole(row.bracket_high)}"
+    return f"> {whole(row.bracket_low - 1)}" if row.bracket_low > 1 else NOTHING
+
+
+def looseness(row: Any) -> str:
+    """Write the theorem's width over the measured one, to two digits, or one where the interval is wide."""
+    if math.isfinite(row.looseness):
+        return rounded(row.looseness, 2 if row.measured_high < 2 * row.measured_low else 1) + "×"
+    least = row.theorem_width / row.bracket_high
+    if not 1 <= least < math.inf:
+        return NOTHING
+    unit = 10.0 ** (math.floor(math.log10(least)) - 1)
+    return f"≥ {rounded(math.floor(least / unit) * unit, 2)}×"
+
+
+def target(epsilon: float, delta: float) -> str:
+    """Name an (ε, δ)."""
+    return f"ε = {epsilon:g}, δ = {delta:g}"
+
+
+def counted(number: int, noun: str) -> str:
+    """Write "1 cell" or "2 cells"."""
+    return f"{number:,} {noun}{'s' * (int(number) != 1)}"
+
+
+class Notes:
+    """Numbers the distinct reasons in a table, so that each is spelt out once, below it."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {}
+
+    def mark(self, text: str, reason: str) -> str:
+        return f"{text} ({self.numbers.setdefault(reason, len(self.numbers) + 1)})" if reason else text
+
+    def lines(self) -> list[str]:
+        return [f"({number}) {reason}" for reason, number in self.numbers.items()]
+
+
+def verdict_cells(row: Any, notes: Notes) -> list[str]:
+    """Write a row of `Results.answers`: the theorem's width, the one tested, exceedances, their chance, the verdict."""
+    exceeded = f"{row.exceedances:,}/{row.trials:,}"
+    return [
+        whole(row.theorem_width),
+        whole(row.tested_width),
+        exceeded,
+        chance(row),
+        notes.mark(row.verdict, row.reason),
+    ]
+
+
+def width_cells(row: Any) -> list[str]:
+    """Write a row of `Results.answers`: the sharpest proved, predicted and measured widths, and the looseness."""
+    return [whole(row.sharpest_proved), rounded(np.ceil(row.predicted)), measured(row), looseness(row)]
+
+
+def headlines(results: Results) -> list[tuple[str, str, str]]:
+    """Return the three questions, each with a short answer and the sentences behind it."""
+    epsilon, delta = results.target
+    rows = results.answers[(results.answers["epsilon"] == epsilon) & (results.answers["delta"] == delta)]
+    return [
+        ("Did Theorem 15 hold?", *_held(results.verdicts)),
+        ("How wide is wide enough?", *_wide_enough(rows, f"keep the error within {epsilon:g}", delta)),
+        ("How loose is the theorem?", *_how_loose(rows)),
+    ]
+
+
+def cautions(results: Results) -> list[str]:
+    """Say what is absent from the sweep, and what overflowed."""
+    cells = results.analysis.description
+    missing, overflows = cells["missing"].values, cells["overflows"].values.max(axis=1)
+    found = []
+    if missing.any():
+        found.append(
+            f"Incomplete: {missing.sum():,} of {counted(missing.sum() + cells['trials'].values.sum(), 'trial')} "
+            f"are missing (not run, lost or corrupt), in {np.count_nonzero(missing):,} of "
+            f"{counted(len(missing), 'cell')}. Only the trials present count. Run the same command again to finish."
+        )
+    if overflows.any():
+        found.append(
+            f"At least {counted(overflows.sum(), 'trial')} overflowed, in "
+            f"{counted(np.count_nonzero(overflows), 'cell')}. Each counts as an error above every ε."
+        )
+    return found
+
+
+def _held(verdicts: pd.DataFrame) -> tuple[str, str]:
+    if not verdicts["trials"].any():
+        return "No trials yet", "The store holds no samples."
+    claimed = verdicts["verdict"]
+    promised = verdicts.drop_duplicates([*NETWORK, "width", "pair", "delta"])["promised_verdict"]
+    claimed, promised = (column[column != "not applicable"] for column in (claimed, promised))
+    outside = verdicts["theorem_width"].isna()
+    sentences = [f"At its own width or above: {_tally(claimed)}."] if len(claimed) else []
+    if not len(claimed) and not outside.all():
+        sentences.append("No swept width reaches the theorem's: add `theorem` to widths.")
+    if len(promised):
+        sentences.append(f"For the ε that it promises at each swept width: {_tally(promised)}.")
+    if beyond := len(verdicts.loc[outside, NETWORK].drop_duplicates()):
+        networks = counted(len(verdicts[NETWORK].drop_duplicates()), "network")
+        sentences.append(f"For {beyond:,} of {networks} it gives no width at some ε: the table says why.")
+    found = set(claimed) | set(promised)
+    if "violated" in found:
+        short = "No, it was violated"
+    elif "confirmed" in found:
+        short = "Yes, wherever the trials could tell" if "inconclusive" in found else "Yes, in every test"
+    else:
+        short = "Too few trials to tell" if found else "It does not apply here"
+    return short, " ".join(sentences)
+
+
+def _tally(verdicts: pd.Series) -> str:
+    counts = verdicts.value_counts()
+    shown = ["confirmed", *["inconclusive"] * ("inconclusive" in counts), "violated"]
+    return ", ".join(f"{counts.get(verdict, 0):,} {verdict}" for verdict in shown)
+
+
+def _wide_enough(rows: pd.DataFrame, aim: str, delta: float) -> tuple[str, str]:
+    aim = f"{aim} in all but {100 * delta:.4g}% of networks"
+    found = rows.dropna(subset="measured")
+    if found.empty:
+        predicted = rows["predicted"][np.isfinite(rows["predicted"])]
+        guess = f" First-order theory predicts {_span(map(rounded, _ends(predicted)))}." if len(predicted) else ""
+        return "Not measured", f"The trials so far do not bracket the width needed to {aim}.{guess}"
+    ends = list(found.loc[[found["measured"].idxmin(), found["measured"].idxmax()]].itertuples())
+    sentences = [
+        f"Measured, to {aim}: {_span(f'{measured(row)} for {row.skeleton} with {row.activation}' for row in ends)}."
+    ]
+    if len(found) < len(rows):
+        sentences.append(f"For {len(rows) - len(found):,} of {len(rows):,} networks the sweep does not bracket it.")
+    short = _span(rounded(row.measured, 2) for row in ends)
+    return f"About {short} neurons a node" + (", where measured" if len(found) < len(rows) else ""), " ".join(sentences)
+
+
+def _how_loose(rows: pd.DataFrame) -> tuple[str, str]:
+    if rows["theorem_width"].isna().all():
+        return "It gives no width here", "There is nothing to compare."
+    basis = "measured" if np.isfinite(rows["looseness"]).any() else "predicted"
+    ratios, sharpest = (rows[name] / rows[basis] for name in ("theorem_width", "sharpest_proved"))
+    ratios, sharpest = (part[np.isfinite(part) & (part > 0)] for part in (ratios, sharpest))
+    if ratios.empty:
+        return "Not measured", "There is no measured or predicted width to compare with the theorem's."
+    span, sharper = (_span(f"{rounded(end, 2)}×" for end in _ends(part)) for part in (ratios, sharpest))
+    sentence = f"That is its width over the {basis} one."
+    if len(sharpest) and sharper != span:
+        sentence += f" The sharpest proved bound brings it to {sharper}."
+    return span + (", by prediction" if basis == "predicted" else ""), sentence
+
+
+def _ends(values: pd.Series) -> tuple[float, float]:
+    return values.min(), values.max()
+
+
+def _span(ends: Iterable[str]) -> str:
+    return " to ".join(dict.fromkeys(ends))

@@ -88,7 +88,7 @@ class Skeleton:
 
     def node_widths(self, width: int | Mapping[str, int] | Sequence[int]) -> tuple[int, ...]:
         """Return each hidden node's width, from one width for all, a mapping by name or a sequence in order."""
-        if isinstance(width, numbers.Number | str) or not hasattr(width, "__len__"):
+        if isinstance(width, int | str) or not hasattr(width, "__len__"):
             return (whole_number("width", width),) * len(self.nodes)
         if isinstance(width, Mapping):
             names = dict.fromkeys(node.name for node in self.nodes)

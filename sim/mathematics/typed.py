@@ -80,7 +80,8 @@ def parse_yaml(text: str) -> Any:
     if not readings:
         raise InputError(problem)
     if any(reading != readings[0] for reading in readings):
-        raise InputError("its meaning depends on how wide a tab is. Indent with spaces.")
+        line = text.count("\n", 0, text.index("\t")) + 1
+        raise InputError(f"its meaning depends on how wide a tab is, from line {line} on. Indent with spaces.")
     return readings[0]
 
 

@@ -15,10 +15,11 @@ from sim.mathematics.activations import activation
 from sim.mathematics.bounds import theorem15_width
 from sim.mathematics.families import is_skeleton_file, named_skeleton
 from sim.mathematics.skeleton import Skeleton
+from sim.sampling.cost import MAX_NEURONS
 from sim.sweeps.point_sets import PointSet, sweep_points
-from sim.sweeps.schema import MAX_WIDTH, Config
+from sim.sweeps.schema import Config
 
-__all__ = ["Cell", "PointSet", "Sweep", "build_sweep", "labelled_skeletons"]
+__all__ = ["Cell", "PointSet", "Sweep", "build_sweep"]
 
 _WIDTH_WITHOUT_THEOREM = 4096
 _MAX_CELLS = 10**6
@@ -50,8 +51,8 @@ def build_sweep(config: Config) -> Sweep:
     """Read the config's skeletons, activations and data, and return its cells. Bad input raises `InputError` here."""
     if (size := len(config.skeletons) * len(config.activations) * len(config.widths)) > _MAX_CELLS:
         raise InputError(f"The sweep has {size:,} cells; the limit is {_MAX_CELLS:,}. Split it into several stores.")
-    activations = list(dict.fromkeys(map(activation, config.activations)))
-    skeletons = labelled_skeletons(config)
+    activations = _labelled_activations(config)
+    skeletons = _labelled_skeletons(config)
     point_set, inputs, notes = sweep_points(config, list(skeletons.values()))
     cells: list[Cell] = []
     unbounded: dict[str, list[str]] = defaultdict(list)
@@ -69,7 +70,7 @@ def build_sweep(config: Config) -> Sweep:
     return Sweep(config, tuple(cells), point_set, tuple(dict.fromkeys(notes)))
 
 
-def labelled_skeletons(config: Config) -> dict[str, Skeleton]:
+def _labelled_skeletons(config: Config) -> dict[str, Skeleton]:
     """Label the distinct skeletons. Where labels clash, a file is told apart by as much of its path as that takes."""
     distinct = {named_skeleton(spec): spec for spec in config.skeletons}
     labels = [label for label, _ in distinct]
@@ -85,17 +86,29 @@ def labelled_skeletons(config: Config) -> dict[str, Skeleton]:
     return {label: skeleton for label, (_, skeleton) in zip(labels, distinct, strict=True)}
 
 
-def _fillings(label: str, skeleton: Skeleton, activations: list[Activation]) -> dict[str, Skeleton]:
+def _fillings(label: str, skeleton: Skeleton, activations: dict[str, Activation]) -> dict[str, Skeleton]:
     if all(node.activation for node in skeleton.nodes):
-        return {"+".join(sorted({own.name for own in skeleton.activations})): skeleton}
+        return {"+".join(sorted(map(_short_name, set(skeleton.activations)))): skeleton}
     if not activations:
         raise InputError(f"{label} has nodes without an activation, and `activations` is empty. List one there.")
-    return {filling.name: skeleton.with_activation(filling) for filling in activations}
+    return {name: skeleton.with_activation(filling) for name, filling in activations.items()}
+
+
+def _short_name(named: Activation) -> str:
+    return Path(named.name).name  # a user's function is named with the whole path of its file
+
+
+def _labelled_activations(config: Config) -> dict[str, Activation]:
+    distinct = dict.fromkeys(map(activation, config.activations))
+    uses = Counter(map(_short_name, distinct))
+    return {each.name if uses[_short_name(each)] > 1 else _short_name(each): each for each in distinct}
 
 
 def _widths(config: Config, skeleton: Skeleton, name: str) -> tuple[list[int], list[str]]:
     """Return the widths to sample, with `theorem` spelled out, and the reasons wherever it cannot be."""
     widths = {width for width in config.widths if width != "theorem"}
+    if (neurons := max(widths, default=0) * len(skeleton.nodes)) > MAX_NEURONS:
+        raise InputError(f"{name} at width {max(widths):,} has {neurons:.1e} neurons; the limit is {MAX_NEURONS:.0e}.")
     reasons = []
     for epsilon, delta in itertools.product(config.epsilons, config.deltas) if "theorem" in config.widths else ():
         try:
@@ -103,10 +116,10 @@ def _widths(config: Config, skeleton: Skeleton, name: str) -> tuple[list[int], l
         except NotApplicable as reason:
             reasons.append(str(reason))
             continue
-        if width > MAX_WIDTH:
+        if width * len(skeleton.nodes) > MAX_NEURONS:
             raise InputError(
                 f"Theorem 15 asks for a width of 10^{math.log10(width):.0f} for {name} at ε = {epsilon:g}: one trial "
-                "would take many days. Give widths without `theorem`, as in 'widths=[256,4096]'. "
+                "would take days. Give widths without `theorem`, as in 'widths=[256,4096]'. "
                 "The report still gives the theorem's width."
             )
         widths.add(width)

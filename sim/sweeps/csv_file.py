@@ -3,15 +3,18 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sim.errors import InputError
+from sim.resources import require_memory
 
-_SAMPLE_ROWS = 100
+_SAMPLE_ROWS = 30
+_BATCH_VALUES = 2**16
+_QUOTED = re.compile(r'"[^"]*"')
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?", "."}
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average):?", re.IGNORECASE)
 _SPELLING = str.maketrans({"\u2212": "-", "\u2013": "-", "\u00a0": " ", "\u202f": " ", "\u2019": "'"})
@@ -31,10 +34,8 @@ class CsvFile:
             raise InputError("it is empty.")
         if "\0" in "".join(self._rows[:3]):
             raise InputError("it is not UTF-8 text. Save it as CSV UTF-8, or as .npy.")
-        sample = _spread(self._rows[len(self._rows) // 2 :])
-        self._delimiter = next(
-            (d for d in "\t;|," if 2 * sum(len(_split(row, d)) > 1 for row in sample) > len(sample)), None
-        )
+        self._delimiter = self._find_delimiter()
+        sample = _spread(self._rows[len(self._rows) // 2 :])  # past any titles
         cells = [self._cells(row) for row in sample]
         self._width = Counter(map(len, cells)).most_common(1)[0][0]
         numeric = [k for k in range(self._width) if any(_is_number(row[k]) for row in cells if k < len(row))]
@@ -42,145 +43,160 @@ class CsvFile:
             raise InputError(
                 f"line {self.lines[-1]} has no numbers: {self._rows[-1][:60]!r}. Each row should be a point."
             )
-        self.names = self._take_header(numeric, header)
+        names = self._take_header(numeric, header)
         if not self._rows:
             raise InputError("it has a header but no rows of numbers.")
-        self._check_rows()
+        self._first, stop = self._filled_columns(names)
+        self.names = names[self._first : stop]
+        for last, before in zip(self._cells(self._rows[-1]), self._cells(self._rows[-2:][0]), strict=False):
+            if _TOTAL.fullmatch(last) and last != before:
+                raise InputError(f"line {self.lines[-1]} holds totals, not a point. Delete it.")
+
+    def _find_delimiter(self) -> str:
+        sample = _spread(self._rows[len(self._rows) // 2 :])
+        for delimiter in "\t;|,":  # the comma last, because it may be a decimal mark
+            if 2 * sum(delimiter in _QUOTED.sub("", row) for row in sample) > len(sample):
+                return delimiter
+        self._rows = ["\t".join(row.removeprefix("# ").split()) for row in self._rows]
+        return "\t"
 
     def _cells(self, row: str) -> list[str]:
-        return _split(row, self._delimiter)
+        try:
+            cells = next(csv.reader([row], delimiter=self._delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(f"it cannot be read as CSV: {error}.") from None
+        return [cell.strip() if cell.isascii() else cell.translate(_SPELLING).strip() for cell in cells]
 
     def _take_header(self, numeric: list[int], header: bool | None) -> list[str]:
-        """Remove the titles and the header from the rows, and return the header's names."""
+        """Remove the titles, the header and its units from the rows, and return the header's names."""
         names: list[str] = []
         start = 0
-        for row in self._rows:
+        for index, row in enumerate(self._rows[:_SAMPLE_ROWS]):
             cells = self._cells(row) + [""] * self._width
-            numbers = [cells[k] for k in numeric if _is_number(cells[k])]
-            words = [cells[k] for k in numeric if _is_word(cells[k])]
-            filled = sum(map(bool, cells))
-            if names and (numbers or not words):
+            numbers = sum(_is_number(cells[k]) for k in numeric)
+            words = sum(_is_word(cells[k]) for k in numeric)
+            if not any(map(_is_word, cells)) or numbers >= min(2, len(numeric)) or (names and (numbers or not words)):
                 break
-            if not numbers and any(map(_is_word, cells)):
-                if not names and 2 * len(words) > len(numeric) and filled <= self._width:
+            if not words and not numbers and any(cells[k] for k in numeric):
+                break  # a labelled point whose values are all missing
+            if not numbers:  # a title with one number, such as `Year:,2024`, goes only if a line of words follows
+                start = index + 1
+                if not names and 2 * words > len(numeric) and not any(cells[self._width :]):
                     names = cells
-            elif words and _is_word(cells[0]) and filled <= 2 < len(numeric) - 1:
-                pass  # a title with a value, such as `Year:,2024`
-            elif self._is_numeric_header(cells, numbers, words, header, start):
-                names = cells
-            else:
-                break
-            start += 1
+        if not names and start < len(self._rows) and self._is_numeric_header(start, numeric, header):
+            names, start = self._cells(self._rows[start]) + [""] * self._width, start + 1
         del self._rows[:start], self.lines[:start]
         return [name.removeprefix("#").strip() or name for name in names[: self._width]] or [""] * self._width
 
-    def _is_numeric_header(
-        self, cells: list[str], numbers: list[str], words: list[str], header: bool | None, index: int
-    ) -> bool:
+    def _is_numeric_header(self, index: int, numeric: list[int], header: bool | None) -> bool:
         if header is not None:
             return header
+        cells = self._cells(self._rows[index]) + [""] * self._width
+        numbers = [cells[k] for k in numeric if _is_number(cells[k])]
+        words = any(_is_word(cells[k]) for k in numeric)
         counts_from = [first for first in (0, 1) if numbers == [str(first + k) for k in range(max(2, len(numbers)))]]
         below = "".join(self._rows[index + 1 : index + 4])
-        if counts_from and (words or not cells[0] or (counts_from == [0] and len(numbers) > 2 and "." in below)):
+        if counts_from and (
+            words or not cells[numeric[0]] or (counts_from == [0] and len(numbers) > 2 and "." in below)
+        ):
             return True  # pandas numbers unnamed columns from 0
-        if (counts_from and len(numbers) > 2) or (words and numbers):
+        if (counts_from and len(numbers) > 2) or words:
             raise InputError(
                 f"line {self.lines[index]} ({self._rows[index][:40]!r}) may be a header or a point. "
-                "Say which with header=true or header=false."
+                "Say which with header=true or header=false, or delete it."
             )
         return False
 
-    def _check_rows(self) -> None:
-        for line, row in zip(self.lines, self._rows, strict=True):
-            if self._delimiter and '"' not in row and row.count(self._delimiter) + 1 == self._width:
-                continue
-            cells = self._cells(row)
-            if any(cells[self._width :]) or (
-                len(cells) < self._width and not self._blank(range(len(cells), self._width))
-            ):
-                raise InputError(
-                    f"line {line} ({row[:40]!r}) has {len(cells)} values where most rows have {self._width}. "
-                    "Complete or delete it."
-                )
-        if len(self._rows) > 1 and any(
-            _TOTAL.fullmatch(last) and last != before
-            for last, before in zip(self._cells(self._rows[-1]), self._cells(self._rows[-2]), strict=False)
-        ):
-            raise InputError(f"line {self.lines[-1]} holds totals, not a point. Delete it.")
+    def _filled_columns(self, names: list[str]) -> tuple[int, int]:
+        """Check the rows' lengths, and return the span of columns without the empty ones at either side."""
+        delimiter, padding = self._delimiter, self._delimiter + " "
+        first = next((k for k, name in enumerate(names) if name), self._width)
+        stop = max((k + 1 for k, name in enumerate(names) if name), default=0)
+        lengths = []
+        for index, row in enumerate(self._rows):
+            bare = _QUOTED.sub("text", row) if '"' in row else row
+            length = bare.count(delimiter) + 1
+            filled = length - bare.count(delimiter, len(bare.rstrip(padding)))
+            if filled > self._width:
+                raise self._bad_length(index, filled)
+            first, stop = min(first, bare.count(delimiter, 0, len(bare) - len(bare.lstrip(padding)))), max(stop, filled)
+            lengths.append(length)
+        if min(lengths) < stop:
+            raise self._bad_length(lengths.index(min(lengths)), min(lengths))
+        return first, stop
 
-    def _blank(self, columns: Iterable[int]) -> bool:
-        rows = [self._cells(row) for row in _spread(self._rows, 5)]
-        return not any(self.names[k] or any(row[k : k + 1] not in ([], [""]) for row in rows) for k in columns)
+    def _bad_length(self, index: int, length: int) -> InputError:
+        return InputError(
+            f"line {self.lines[index]} ({self._rows[index][:40]!r}) has a length of {length} "
+            f"where most rows have {self._width} values. Correct or delete it."
+        )
 
-    def used_columns(self) -> list[int]:
-        """Return the columns without the empty ones that a spreadsheet leaves at either side."""
-        used = list(range(self._width))
-        for end in (0, -1):
-            while self._blank([used[end]]) and not any(
-                "".join(self._cells(row)[used[end] :][:1]) for row in self._rows
-            ):
-                used.pop(end)
-        return used
-
-    def read(self, columns: Sequence[int]) -> NDArray[np.float64]:
-        """Return the chosen columns, or raise an error that names the first cell that is not a number."""
+    def read(self, positions: Sequence[int]) -> NDArray[np.float64]:
+        """Return the columns at `positions`, or raise an error that names the first cell that is not a number."""
+        columns = [self._first + position for position in positions]
+        require_memory(8 * len(self._rows) * len(columns), "reading it", "Save it as .npy, which is read in place.")
+        values = np.empty((len(self._rows), len(columns)))
         mark = self._decimal_mark(_spread(self._rows, 10), columns)
-        if mark == "." or (mark == "," and self._delimiter != ","):
-            rows = self._rows if mark == "." else (row.replace(".", "!").replace(",", ".") for row in self._rows)
+        step = max(1, _BATCH_VALUES // self._width)
+        for start in range(0, len(values), step):
+            rows = self._rows[start : start + step]
             try:
-                return np.loadtxt(
-                    rows, delimiter=self._delimiter, quotechar='"', comments=None, usecols=columns, ndmin=2
-                )
+                values[start : start + step] = self._plain_numbers(rows, columns, mark)
             except ValueError:
-                pass  # the careful reader knows more spellings, and names the cell if it fails too
-        return self._read_carefully(columns)
+                mark = mark or self._decimal_mark(rows, columns)
+                for index, row in enumerate(rows, start):
+                    cells = self._cells(row)
+                    values[index] = [self._spelled_number(cells[k], index, k, mark) for k in columns]
+        return values
 
-    def _decimal_mark(self, rows: Iterable[str], columns: Sequence[int]) -> str | None:
-        """Return the first mark that a number proves, or None if the only marks seen may separate thousands."""
-        doubtful = False
+    def _plain_numbers(self, rows: list[str], columns: list[int], mark: str | None) -> NDArray[np.float64]:
+        if mark == "," or (mark is None and self._delimiter == ";"):
+            rows = [row.replace(".", "!") for row in rows]  # points separate thousands here, which needs a closer look
+        if mark == "," != self._delimiter:
+            rows = [row.replace(",", ".") for row in rows]
+        return np.loadtxt(rows, delimiter=self._delimiter, quotechar='"', comments=None, usecols=columns, ndmin=2)
+
+    def _decimal_mark(self, rows: list[str], columns: list[int]) -> str | None:
+        """Return the first decimal mark that a number proves. 1.234 and 1,234 count only where they are the usual."""
+        usual, seen = "," if self._delimiter == ";" else ".", None
         for cells in map(self._cells, rows):
-            for cell in (cells[k] for k in columns if k < len(cells) and not cells[k].isdigit()):
+            for cell in (cells[k] for k in columns if not cells[k].isdigit()):
                 marks = [mark for mark in _NUMBER if _NUMBER[mark].fullmatch(cell)]
                 if len(marks) == 1:
                     return marks[0]
-                doubtful |= len(marks) == 2 and ("." if self._delimiter == ";" else ",") in cell
-                if len(marks) == 2 and self._delimiter == ";" and "," in cell:
-                    return ","
-        return None if doubtful else "."
+                if marks and usual in cell:
+                    seen = usual
+        return seen
 
-    def _read_carefully(self, columns: Sequence[int]) -> NDArray[np.float64]:
-        mark = self._decimal_mark(self._rows, columns)
-        values = np.empty((len(self._rows), len(columns)))
-        for index, row in enumerate(self._rows):
-            cells = self._cells(row) + [""] * self._width
-            for position, column in enumerate(columns):
-                cell = cells[column]
-                if not _NUMBER[mark or "."].fullmatch(cell) or (mark is None and ("." in cell or "," in cell)):
-                    raise self._bad_cell(index, column, cell, mark)
-                value = float(re.sub("[ '%.]" if mark == "," else "[ '%,]", "", cell).replace(",", "."))
-                values[index, position] = value / 100 if cell.endswith("%") else value
-        return values
-
-    def _bad_cell(self, index: int, column: int, cell: str, mark: str | None) -> InputError:
-        name = repr(self.names[column]) if self.names[column] else column
+    def _spelled_number(self, cell: str, index: int, column: int, mark: str | None) -> float:
+        if _NUMBER[mark or "."].fullmatch(cell) and (mark or not ("." in cell or "," in cell)):
+            value = float(re.sub("[ '%.]" if mark == "," else "[ '%,]", "", cell).replace(",", "."))
+            return value / 100 if cell.endswith("%") else value
+        name = column_title(self.names, column - self._first)
         place = f"row {index} (line {self.lines[index]}), column {name}"
-        if not _is_word(cell) and not _is_number(cell):
-            return InputError(f"{place} has a missing value. Fill it in, or delete the row.")
         if _is_word(cell):
-            return InputError(
-                f"{place} holds {cell[:40]!r}, not a number. If the column is no feature, add drop=[{name}]."
+            raise InputError(
+                f"{place} holds {cell[:40]!r}, not a number. Correct it, or leave out the column with drop."
             )
-        if mark is None:
-            return InputError(
-                f"{place}: the mark in {cell!r} may be for decimals or thousands. "
-                "Save the file with commas between values, decimal points and no thousands marks."
-            )
-        return InputError(f"{place} holds {cell!r}, but other numbers have {mark!r} as their decimal mark. Use one.")
+        if not _is_number(cell):
+            raise InputError(f"{place} has a missing value. Fill it in, or delete the row.")
+        if mark:
+            raise InputError(f"{place} holds {cell!r}, but other numbers have {mark!r} as their decimal mark. Use one.")
+        raise InputError(
+            f"{place}: the mark in {cell!r} may be for decimals or thousands. "
+            "Save the file with commas between values, decimal points and no thousands marks."
+        )
+
+
+def column_title(names: list[str], position: int) -> str:
+    """Name a column as `columns` and `drop` take it."""
+    return repr(names[position]) if names[position] else str(position)
 
 
 def _records(file: Iterator[str]) -> tuple[list[int], list[str]]:
     """Return the rows that are neither blank nor comments among the data, each with the line it starts on."""
-    lines, rows = [], []
+    lines: list[int] = []
+    rows: list[str] = []
     numbered = enumerate(file, start=1)
     for line, row in numbered:
         while row.count('"') % 2 and re.search(r'(^|[,;\t|])"[^"]*$', row):  # a quoted cell with a line break
@@ -191,18 +207,6 @@ def _records(file: Iterator[str]) -> tuple[list[int], list[str]]:
             lines.append(line)
             rows.append(row.rstrip("\n\x1a"))
     return lines, rows
-
-
-def _split(row: str, delimiter: str | None) -> list[str]:
-    try:
-        cells = (
-            next(csv.reader([row], delimiter=delimiter, skipinitialspace=True))
-            if delimiter
-            else row.removeprefix("# ").split()
-        )
-    except csv.Error as error:
-        raise InputError(f"it cannot be read as CSV: {error}.") from None
-    return [cell.strip() if cell.isascii() else cell.translate(_SPELLING).strip() for cell in cells]
 
 
 def _spread(rows: list[str], size: int = _SAMPLE_ROWS) -> list[str]:

@@ -42,7 +42,7 @@ def load_points(
 
     The options are a study's (docs/data.md), and `seed` is its `data_seed`.
     """
-    given = {"columns": columns, "drop": drop, "subset": subset, "data_seed": seed, "image": image}
+    given: dict[str, Any] = {"columns": columns, "drop": drop, "subset": subset, "data_seed": seed, "image": image}
     given |= {"encoding": encoding, "value_range": value_range, "array": array, "header": header}
     try:
         options = DataOptions.model_validate(given)

@@ -14,7 +14,6 @@ from sim.mathematics.typed import count, listed, number
 from sim.sweeps.cluster_config import ClusterConfig
 
 DIGITS = "sklearn:digits"  # what `data` may name in place of a file
-MAX_WIDTH = 2**53
 Reader = Callable[[str, Any], Any]
 
 
@@ -82,7 +81,7 @@ def _width(name: str, value: Any) -> int | str:
         return "theorem"
     if isinstance(value, str) and ("," in value or re.fullmatch(r"0\d\d", value.strip())):
         raise InputError(f"{name}: a comma near {value!r} may mark thousands or a list. Write it like [64, 1024].")
-    return count(name, value, maximum=MAX_WIDTH)
+    return count(name, value)
 
 
 def _skeleton(name: str, value: Any) -> Any:

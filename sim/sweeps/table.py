@@ -1,12 +1,12 @@
 """The rows of a .npy, .npz or CSV file, with the columns that the user means."""
 
-import fnmatch
 import math
 import re
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim.errors import InputError, unknown
-from sim.sweeps.csv_file import CsvFile
+from sim.sweeps.csv_file import CsvFile, column_title
 from sim.sweeps.schema import DIGITS, DataOptions
 
 _NOT_A_FEATURE = re.compile(
@@ -95,45 +95,45 @@ def _array_table(values: NDArray[Any], options: DataOptions) -> Table:
             raise InputError(f"columns and drop apply to a table, but its shape is {values.shape}.")
         return Table(values, None, f"{len(values):,} points of shape {values.shape[1:]}")
     names = [""] * values.shape[1]
-    columns = _choose(names, range(len(names)), options)
+    columns = _choose(names, options)
     run = columns == list(range(columns[0], columns[-1] + 1))
     return _checked(values[:, slice(columns[0], columns[-1] + 1) if run else columns], None, names, columns, options)
 
 
 def _csv_table(file: CsvFile, options: DataOptions) -> Table:
-    columns = _choose(file.names, file.used_columns(), options)
-    return _checked(file.read(columns), file.lines, file.names, columns, options)
+    columns = _choose(file.names, options)
+    values = file.read(columns)
+    totals = values[:-1].sum(axis=0)
+    if len(values) > 3 and totals.any() and np.allclose(totals, values[-1], rtol=1e-4, atol=0):
+        raise InputError(f"line {file.lines[-1]} holds the totals of the rows above, not a point. Delete it.")
+    return _checked(values, file.lines, file.names, columns, options)
 
 
-def _choose(names: list[str], used: Sequence[int], options: DataOptions) -> list[int]:
-    """Return the features' places among `names`. The user counts positions among the `used` columns."""
-    chosen = [k for entry in options.columns or ["all"] for k in _find(entry, names, used)]
-    dropped = {k for entry in options.drop or () for k in _find(entry, names, used)}
+def _choose(names: list[str], options: DataOptions) -> list[int]:
+    chosen = [k for entry in options.columns or ["all"] for k in _find(entry, names)]
+    dropped = {k for entry in options.drop or () for k in _find(entry, names)}
     if columns := [k for k in dict.fromkeys(chosen) if k not in dropped]:
         return columns
     raise InputError("columns and drop leave no column.")
 
 
-def _find(entry: int | str, names: list[str], used: Sequence[int]) -> Sequence[int]:
+def _find(entry: int | str, names: list[str]) -> Sequence[int]:
+    positions = range(len(names))
     if isinstance(entry, int):
-        if not -len(used) <= entry < len(used):
-            raise InputError(f"there is no column {entry}. Its {len(used)} columns count from 0.")
-        return [used[entry]]
+        if not -len(names) <= entry < len(names):
+            raise InputError(f"there is no column {entry}. Its {len(names)} columns count from 0.")
+        return [positions[entry]]
+    if entry in names:
+        return [k for k in positions if names[k] == entry]
     lowered = entry.strip().lower()
-    if found := [k for k in used if names[k] == entry] or [k for k in used if names[k].lower() == lowered]:
-        return found
-    if lowered == "all":
-        return used
-    if ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", lowered):
+    if ends := re.fullmatch(r"all|(-?\d+)?:(-?\d+)?", lowered):
         start, stop = (None if end is None else int(end) for end in ends.groups())
-        if (stop or 0) > len(used) or not used[start:stop]:
-            raise InputError(f"the slice {entry} does not fit its {len(used)} columns, which count from 0.")
-        return used[start:stop]
+        if (stop or 0) > len(names) or not positions[start:stop]:
+            raise InputError(f"the slice {entry} does not fit its {len(names)} columns, which count from 0.")
+        return positions[start:stop]
     if not any(names):
-        raise InputError(
-            f"it has no column names, so {entry!r} is unknown. Use positions from 0 or a slice such as 0:64."
-        )
-    if found := [k for k in used if fnmatch.fnmatchcase(names[k].lower(), lowered)]:
+        raise InputError(f"its columns have no names, such as {entry!r}. Use positions from 0 or a slice like 0:64.")
+    if found := [k for k, name in enumerate(map(str.lower, names)) if name == lowered or fnmatchcase(name, lowered)]:
         return found
     raise unknown("column", entry, names)
 
@@ -141,42 +141,35 @@ def _find(entry: int | str, names: list[str], used: Sequence[int]) -> Sequence[i
 def _checked(
     values: NDArray[Any], lines: Sequence[int] | None, names: list[str], columns: list[int], options: DataOptions
 ) -> Table:
-    def title(column: int) -> str:
-        return repr(names[column]) if names[column] else str(column)
-
+    titles = [column_title(names, k) for k in columns]
     if options.columns is None:
-        for position, reason in _suspects(values, [names[k] for k in columns], any(names)):
-            column = title(columns[position])
+        for position, reason in _suspects(values, [names[k].lower() for k in columns]):
+            drop = ",".join([*map(repr, options.drop or ()), titles[position]])
             raise InputError(
-                f"column {column} may be a label or an index: {reason}. Leave it out with "
-                f"drop=[{', '.join([*map(repr, options.drop or ()), column])}], or keep it with columns=all."
+                f"column {titles[position]} may be a label or an index: {reason}. "
+                f'Leave it out with "drop=[{drop}]", or keep it with columns=all.'
             )
-    shown = [title(k) for k in columns] if len(columns) <= 6 else [*map(title, columns[:2]), "...", title(columns[-1])]
+    shown = titles if len(titles) <= 6 else [*titles[:2], "...", titles[-1]]
     return Table(values, lines, f"{len(values):,} rows of {len(columns):,} columns ({', '.join(shown)})")
 
 
-def _suspects(values: NDArray[Any], names: list[str], has_header: bool) -> list[tuple[int, str]]:
-    """Return the positions of columns that do not look like features, each with the evidence."""
-    lowered = [name.lower() for name in names]
-    suspects = [
-        (position, "its name says so")
-        for position, name in enumerate(lowered)
-        if _NOT_A_FEATURE.fullmatch(name) or (name == "y" and "x" not in lowered)
-    ]
-    if has_header and not names[0]:
-        suspects.append((0, "it has no name"))
-    head = np.asarray(values[:2000], dtype=float)
-    whole = (head == np.round(head)).all(axis=0)
-    varies = np.ptp(head, axis=0) > 0 if np.isfinite(head).all() else np.zeros(len(names), dtype=bool)
-    features = len(names) - 1
-    image_and_one = features >= 16 and any(math.isqrt(features // c) ** 2 * c == features for c in (1, 3))
-    for end in sorted((0, features), key=lambda end: -np.count_nonzero(head[:, end])):
+def _suspects(values: NDArray[Any], names: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield the positions of columns that do not look like features, each with the evidence."""
+    for position, name in enumerate(names):
+        if _NOT_A_FEATURE.fullmatch(name) or (name == "y" and "x" not in names):
+            yield position, "its name says so"
+    if any(names) and not names[0]:
+        yield 0, "it has no name"
+    sample = np.nan_to_num(np.asarray(values[:: 1 + len(values) // 1000], dtype=float), posinf=0, neginf=0)
+    whole, varies = (sample == np.round(sample)).all(axis=0), (sample != sample[0]).any(axis=0)
+    others = len(names) - 1
+    others_are_an_image = others >= 16 and any(math.isqrt(others // c) ** 2 * c == others for c in (1, 3))
+    for end in sorted((0, others), key=lambda end: -np.count_nonzero(sample[:, end])):
         if not (whole[end] and varies[end]):
             continue
-        if len(head) >= 4 and (np.diff(head[:, end]) == 1).all():
-            suspects.append((end, "it counts the rows"))
-        elif len(head) >= 4 and not whole[1:-1].any() and not whole.all():
-            suspects.append((end, "it holds whole numbers, unlike the others"))
-        elif image_and_one:
-            suspects.append((end, f"the other {features} columns would make a square image"))
-    return suspects
+        if len(values) >= 4 and (np.diff(values[:1000, end].astype(float)) == 1).all():
+            yield end, "it counts the rows"
+        elif len(values) >= 4 and not (whole & varies)[1:-1].any() and not whole.all():
+            yield end, "it holds whole numbers, unlike the others"
+        elif others_are_an_image:
+            yield end, f"the other {others} columns would make a square image"

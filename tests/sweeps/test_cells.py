@@ -1,0 +1,144 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sim
+from sim.sweeps.cells import build_sweep
+from sim.sweeps.config import load_configs
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sweep(*args):
+    return build_sweep(load_configs(["skeletons=mlp:2", "activations=relu", "widths=8", *args])[0])
+
+
+def labels(built):
+    return [(cell.skeleton_label, cell.activation_label, cell.width) for cell in built.cells]
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(text)
+
+
+def test_repeated_spellings_give_one_cell():
+    built = sweep("skeletons=[mlp:2,MLP:2,{mlp:2}]", "activations=[ReLU,relu,sin,sin:1]", "widths=[16,8,8.0]")
+    assert labels(built) == [("mlp:2", name, width) for name in ("relu", "sin") for width in (8, 16)]
+    assert built.cells[2].skeleton == sim.mlp(2, "sin")
+
+
+def test_theorem_gives_one_width_for_each_epsilon_and_delta():
+    built = sweep(
+        "skeletons=mlp:1", "activations=tanh", "widths=[theorem,8]", "epsilons=[0.1,0.2]", "deltas=[0.05,0.01]"
+    )
+    bound = 1 / 0.627929  # the largest value of the normalised tanh, and of its slope
+    expected = [2 * bound**4 * math.log(16 / delta) / epsilon**2 for epsilon in (0.2, 0.1) for delta in (0.05, 0.01)]
+    assert [cell.width for cell in built.cells] == pytest.approx([8, *expected], abs=1)
+
+
+def test_where_the_theorem_does_not_apply_the_sweep_samples_anyway_and_says_why():
+    with pytest.raises(sim.NotApplicable) as reason:
+        sim.theorem15_width(sim.mlp(2, "step"), 0.1, 0.05)
+    beside, alone = (sweep("activations=step", f"widths={widths}") for widths in ("[8,theorem]", "theorem"))
+    assert labels(beside) == [("mlp:2", "step", 8)]
+    assert labels(alone) == [("mlp:2", "step", 4096)]
+    assert str(reason.value) in beside.notes[0]
+    assert "4096" in alone.notes[0]
+
+
+def test_an_astronomical_theorem_width_is_refused():
+    with pytest.raises(sim.InputError, match=r"mlp:300 with tanh.*days"):
+        sweep("skeletons=mlp:300", "activations=tanh", "widths=theorem")
+
+
+def test_a_skeleton_that_names_all_its_activations_is_sampled_once_under_their_names():
+    write("full.yaml", "nodes: {a: {in: x0, activation: tanh}, b: {in: a, activation: erf}}")
+    write("part.yaml", "nodes: {a: {in: x0, activation: tanh}, b: {in: a}}")
+    built = sweep("skeletons=[full.yaml,part.yaml]", "activations=[relu,abs]")
+    assert labels(built) == [("full", "erf+tanh", 8), ("part", "relu", 8), ("part", "abs", 8)]
+
+
+def test_files_with_one_stem_get_different_labels():
+    for name, bias in [("a/net.yaml", 0.1), ("b/net.yaml", 0.2), ("b/net.yml", 0.3), ("b/other.yaml", 0.4)]:
+        write(name, f"{{family: mlp, depth: 1, bias: {bias}}}")
+    built = sweep("skeletons=[a/net.yaml,b/net.yaml,b/net.yml,b/other.yaml,b/../a/net.yaml]")
+    biases = {cell.skeleton_label: cell.skeleton.bias for cell in built.cells}
+    assert biases == {"a/net.yaml": 0.1, "b/net.yaml": 0.2, "net.yml": 0.3, "other": 0.4}
+    with pytest.raises(sim.InputError, match="both called 'mine'"):
+        sweep("skeletons=[{name:mine,mlp:1},{name:mine,mlp:2}]")
+
+
+@pytest.mark.parametrize(
+    "bad",
+    ["skeletons=[mlp:1,mlp:0]", "activations=[relu,rleu]", "activations=[]", "widths=[8,1e15]", "data=absent.csv"],
+)
+def test_the_last_cell_is_checked_too(bad):
+    with pytest.raises(sim.InputError):
+        sweep(bad)
+
+
+def test_pairs_have_the_asked_correlations_in_every_block_and_in_the_gram_matrix():
+    built = sweep("skeletons=tree:2", "rhos=[0.3,-1,1]", "gram=true")
+    (cell,) = built.cells
+    assert (cell.pairs[:, 0] * cell.pairs[:, 1]).sum(axis=-1).tolist() == [[0.3] * 4, [-1] * 4, [1] * 4]
+    assert np.array_equal(cell.points[built.points.positions], cell.pairs)
+
+
+@pytest.fixture
+def rows():
+    values = np.random.default_rng(0).normal(size=(12, 4))
+    np.save("p.npy", values)
+    return values
+
+
+def test_chosen_pairs_are_those_rows_cut_for_each_skeleton(rows):
+    built = sweep("data=p.npy", "skeletons=[mlp:1,tree:1]", "pairs=[[7,2],[3,3]]")
+    for cell, blocks in zip(built.cells, (1, 2), strict=True):
+        cut = rows[[[7, 2], [3, 3]]].reshape(2, 2, blocks, -1)
+        np.testing.assert_allclose(cell.pairs, cut / np.linalg.norm(cut, axis=-1, keepdims=True), rtol=1e-14)
+        assert cell.points is None
+    assert built.points.rho == pytest.approx([rows[7] @ rows[2] / np.linalg.norm(rows[7]) / np.linalg.norm(rows[2]), 1])
+    assert "scaled onto the unit sphere" in built.notes[1]
+
+
+@pytest.mark.parametrize(("pairs", "expected"), [("null", 6), ("1", 1), ("27", 27), ("all", 28)])
+def test_drawn_pairs_are_distinct_and_lie_in_the_subset(rows, pairs, expected):
+    built = sweep("data=p.npy", "subset=8", f"pairs={pairs}", "gram=true")
+    points = built.points
+    assert len({(i, j) for i, j in points.indices if i < j}) == len(points.indices) == expected
+    assert np.array_equal(points.rows[points.positions], points.indices)
+    assert np.array_equal(built.cells[0].points, sim.load_points("p.npy", subset=8))
+    assert np.array_equal(built.cells[0].points, sim.load_points("p.npy")[points.rows])
+
+
+@pytest.mark.parametrize(
+    ("pairs", "message"), [("[[0,12]]", "row 12"), ("67", "too few points"), ("[0,1,2]", "rows such as")]
+)
+def test_impossible_pairs_are_refused(rows, pairs, message):
+    with pytest.raises(sim.InputError, match=message):
+        sweep("data=p.npy", f"pairs={pairs}")
+
+
+def test_the_fingerprint_follows_the_points_and_not_the_file_or_the_seed(rows):
+    np.savetxt("same.csv", rows, delimiter=";")
+    np.save("changed.npy", rows + 1e-9)
+    base = sweep("data=p.npy").points.fingerprint
+    assert sweep("data=same.csv", "seed=1").points.fingerprint == base
+    changes = ["data=changed.npy", "data_seed=1", "pairs=5", "encoding=circle", "drop=0", "image=2x2"]
+    assert len({base, *(sweep("data=p.npy", change).points.fingerprint for change in changes)}) == len(changes) + 1
+
+
+@pytest.mark.parametrize("study", ["default", "theorem15", "digits"])
+def test_each_study_has_enough_trials_to_confirm_its_smallest_delta(study):
+    built = build_sweep(load_configs([f"study={study}"])[0])
+    config = built.config
+    comparisons = len(built.cells) * len(built.points.rho) * (len(config.epsilons) + len(config.deltas))
+    assert (1 - min(config.deltas)) ** config.trials < (1 - config.confidence) / 2 / comparisons
+    if study == "theorem15":
+        assert ("mlp:3", "tanh", pytest.approx(8.41e6, rel=1e-3)) in labels(built)

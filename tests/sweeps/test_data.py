@@ -1,0 +1,230 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_digits
+
+import sim
+
+VALUES = np.array([[0.5, -1.25, 3.0], [1200.5, 0.125, -2.0], [4.0, 2.5, 0.75], [-0.25, 6.0, 1.5]])
+ROWS = "0.5,-1.25,3\n1200.5,0.125,-2\n4,2.5,0.75\n-0.25,6,1.5\n"
+CLEAN = "a,b,c\n" + ROWS
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def unit(values):
+    return values / np.linalg.norm(values, axis=-1, keepdims=True)
+
+
+@pytest.fixture
+def load(tmp_path):
+    def save_and_load(content, *args, **options):
+        path = tmp_path / ("p.npy" if isinstance(content, np.ndarray) else "p.csv")
+        if isinstance(content, np.ndarray):
+            np.save(path, content)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return sim.load_points(path, *args, **options)
+
+    return save_and_load
+
+
+SPELLINGS = {
+    "header": CLEAN,
+    "no header": ROWS,
+    "bom before a number": "\ufeff" + ROWS,
+    "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old mac line ends": CLEAN.replace("\n", "\r"),
+    "windows code page": CLEAN.replace("a", "é").encode("cp1252"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "decimal commas without a header": EUROPEAN.partition("\n")[2],
+    "decimal commas with tabs": EUROPEAN.replace(";", "\t"),
+    "quoted decimal commas": "".join('"' + row.replace(";", '","') + '"\n' for row in EUROPEAN.split()),
+    "thousands points": EUROPEAN.replace("1200", "1.200"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"'),
+    "thousands spaces": EUROPEAN.replace("1200", "1\u202f200"),
+    "spaces": CLEAN.replace(",", "   "),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title": "Wind, as measured\n\n" + CLEAN,
+    "padded title": "Wind 2024,,\n,,\n" + CLEAN,
+    "title without a header": "Wind\n" + ROWS,
+    "title with a number": "Year:,2024,\n" + CLEAN,
+    "excel's separator line": "sep=;\n" + EUROPEAN,
+    "units under the header": "a,b,c\nm,m,s\n" + ROWS,
+    "line break in a name": '"a\nb",b,c\n' + ROWS,
+    "numpy's header": "# a b c\n" + ROWS.replace(",", " "),
+    "pandas' header": "0,1,2\n" + ROWS,
+    "comment": CLEAN + "# the end\n",
+    "empty columns at both sides": "".join(f",{row},,\n" for row in CLEAN.split()),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "percent and exponent": CLEAN.replace("0.75", "75%").replace("0.125", "1.25E-01"),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_csv_as_people_save_it_gives_the_clean_points(load, name):
+    np.testing.assert_allclose(load(SPELLINGS[name])[:, 0], unit(VALUES), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("2.5", ""), r"row 2 \(line 4\), column 'b' has a missing value"),
+        (CLEAN.replace("2.5", "NaN"), r"row 2 \(line 4\) has a missing value"),
+        (CLEAN.replace("4,", "#N/A,"), r"row 2 \(line 4\), column 'a' has a missing value"),
+        (ROWS.replace("0.5,-1.25,3", "NA,NA,NA"), r"row 0 \(line 1\).*missing value"),
+        (ROWS.replace("-1.25", ""), r"row 0 \(line 1\).*missing value"),
+        (CLEAN.replace("0.5,-1.25,3", "n.d.,n.d.,3"), r"line 2.*'n.d.'"),
+        (ROWS.replace("-1.25", "l.25"), "line 1.*header or a point"),
+        (CLEAN.replace("2.5", "inf"), "line 4"),
+        (CLEAN.replace("4,2.5,0.75", "0,0,0"), r"row 2 \(line 4\) is all zero"),
+        (CLEAN.replace("2.5,", ""), "line 4.*length of 2"),
+        (CLEAN.replace("2.5", "2,5"), "line 4.*length of 4"),
+        (EUROPEAN.replace("2,5", "2.5"), "line 4.*decimal mark"),
+        ("a;b\n1.200;7\n3;2.500\n", "decimals or thousands"),
+        ("NA,NA,cat\n1.5,2,dog\n", r"row 0 \(line 1\).*missing value"),
+        (CLEAN.replace("\n", ",x\n") + "1,2,3,Mean\n", "line 6.*totals"),
+        (CLEAN + CLEAN, "line 6"),
+        (CLEAN + "1204.75,7.375,3.25\n", "line 6.*totals"),
+        ("0,1,2\n5,7,4\n8,3,9\n", "header=true"),
+        (CLEAN.replace("4,", '"4,'), "line 4 opens a quote"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("a,b,c\n", "no numbers"),
+        ("", "empty"),
+        (np.array([[1.0, 2.0], [np.nan, 1.0]]), "row 1 has a missing value"),
+        (np.ones(5), "shape"),
+        (np.ones((2, 2), complex), "not real numbers"),
+    ],
+)
+def test_an_unclear_file_names_the_place_and_the_cause(load, content, message):
+    with pytest.raises(sim.InputError, match=message):
+        load(content)
+
+
+def test_a_decimal_comma_or_a_gap_far_down_a_long_file_is_not_missed(load):
+    rows = ["a;b"] + ["1;2", "2;1"] * 20_000
+    np.testing.assert_allclose(load("\n".join([*rows, "1,500;2", "1;1"]))[-2, 0], [0.6, 0.8])
+    with pytest.raises(sim.InputError, match=r"row 40000 \(line 40002\), column 'b' has a missing value"):
+        load("\n".join([*rows, "1;", "1;1"]))
+
+
+def test_header_settles_a_first_row_of_numbers(load):
+    assert len(load("0,1,2\n5,7,4\n", header=False)) == 2
+    assert len(load("400,410,420\n" + ROWS, header=True)) == 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"drop": ["ID", "label"]}, {"drop": [0, -1]}, {"columns": "1:4"}, {"columns": "P*"}, {"columns": ["p1", 2, "p3"]}],
+)
+def test_columns_by_name_pattern_position_or_slice(load, options):
+    text = "id,p1,p2,p3,label\n" + "".join(f'{k},{row},"calm, dry"\n' for k, row in enumerate(ROWS.split()))
+    np.testing.assert_allclose(load(text, **options)[:, 0], unit(VALUES), rtol=1e-14)
+    for columns, message in [
+        ("p11", "Did you mean 'p1'"),
+        (5, "no column 5"),
+        ("1:9", "does not fit"),
+        ("all", "'label' holds 'calm, dry'"),
+    ]:
+        with pytest.raises(sim.InputError, match=message):
+            load(text, columns=columns)
+
+
+def test_a_label_or_an_index_is_never_taken_unasked(load):
+    frame, labels = pd.DataFrame(VALUES, columns=list("abc")), [1, 0, 0, 1]
+    digits = np.column_stack(load_digits(return_X_y=True))
+    for content, column in [
+        (frame.to_csv(), "0"),
+        (frame.to_csv(header=False), "0"),
+        (pd.DataFrame(VALUES).to_csv(), "0"),
+        (frame.assign(Target=[0.5, 0.1, 0.2, 0.3]).to_csv(index=False), "'Target'"),
+        (frame.assign(kind=labels).to_csv(index=False), "'kind'"),
+        (np.column_stack([VALUES, labels]), "3"),
+        (digits, "64"),
+        (np.roll(digits, 1, axis=1), "0"),
+    ]:
+        with pytest.raises(sim.InputError, match=rf"label or an index.*drop=\[{column}\]"):
+            load(content)
+        assert load(content, columns="all").shape[2] in (4, 65)
+    assert load(digits[:, :64]).shape == (1797, 1, 64)
+
+
+def test_npz_arrays_are_chosen_by_name(tmp_path):
+    np.savez(tmp_path / "one.npz", VALUES)
+    np.savez_compressed(tmp_path / "two.npz", y=np.arange(4), X=VALUES)
+    assert np.array_equal(sim.load_points(tmp_path / "two.npz", array="X"), sim.load_points(tmp_path / "one.npz"))
+    with pytest.raises(sim.InputError, match=r"y, X.*array=NAME"):
+        sim.load_points(tmp_path / "two.npz")
+
+
+class LeavesAMark:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
+def test_nothing_is_unpickled(tmp_path):
+    objects = np.array([[LeavesAMark(tmp_path / "mark")]])
+    np.save(tmp_path / "p.npy", objects)
+    np.savez(tmp_path / "p.npz", objects)
+    for name in ("p.npy", "p.npz"):
+        with pytest.raises(sim.InputError, match="pickled"):
+            sim.load_points(tmp_path / name)
+    assert not (tmp_path / "mark").exists()
+
+
+def test_images_are_cut_into_patches_however_they_are_stored(load):
+    images = np.random.default_rng(0).normal(size=(3, 4, 6, 3))
+    patches = [images[:, i : i + 2, j : j + 2].reshape(3, -1) for i in (0, 2) for j in (0, 2, 4)]
+    expected = unit(np.stack(patches, axis=1))
+    stored = [(images, None), (images.transpose(0, 3, 1, 2), None), (images.reshape(3, -1), "4x6x3"), (expected, None)]
+    for content, image in stored:
+        np.testing.assert_allclose(load(content, "conv2d:2x3:2", image=image), expected, rtol=1e-14)
+    square = images[:, :, :4, 0]
+    assert np.array_equal(load(square.reshape(3, 16), "conv2d:2:2"), load(square, "conv2d:2:2"))
+    np.testing.assert_allclose(load(square, "conv2d:2:2")[:, 1], unit(square[:, :2, 2:].reshape(3, 4)), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("skeleton", "options", "message"),
+    [
+        ("mlp:1:inputs=5", {}, "12 values do not divide among 5"),
+        ("conv2d:2:2", {}, "image=28x28"),
+        ("conv2d:2:2", {"image": "3x4"}, "do not divide into a 2x2 grid"),
+        ("conv2d:2:2", {"image": "4x4"}, "16 values, but a row has 12"),
+        ("mlp:1:inputs=12", {}, "only the sign"),
+        ("mlp:1", {"subset": 4}, "more than its 3 rows"),
+        ("mlp:1", {"encoding": "circle", "value_range": (0, 1)}, "outside value_range"),
+        ("mlp:1", {"encoding": "cirlce"}, "Did you mean 'circle'"),
+    ],
+)
+def test_options_that_do_not_fit_the_data_are_refused(load, skeleton, options, message):
+    with pytest.raises(sim.InputError, match=message):
+        load(np.random.default_rng(0).normal(size=(3, 12)), skeleton, **options)
+
+
+def test_the_circle_gives_blank_patches_a_direction_and_the_stated_kernel(load):
+    images = np.array([[0, 0, 3, 255], [0, 0, 200, 0], [255, 255, 7, 9]], dtype=np.uint8)
+    with pytest.raises(sim.InputError, match=r"row 0 is all zero in block x0.*encoding=circle"):
+        load(images, "tree:1")
+    points = load(images, "tree:1", encoding="circle")
+    differences = (images[:, None].astype(float) - images[None]).reshape(3, 3, 2, 2)
+    expected = np.cos(np.pi * differences / 255).mean(axis=-1)
+    np.testing.assert_allclose(np.einsum("ind,jnd->ijn", points, points), expected, atol=1e-15)
+
+
+def test_scaling_survives_the_ends_of_the_float_range(load):
+    np.testing.assert_allclose(load(np.array([[3e-300, 4e-300], [3e300, 4e300]]))[:, 0], [[0.6, 0.8]] * 2, rtol=1e-15)
+
+
+def test_a_subset_is_seeded_and_a_larger_one_contains_it(load):
+    values = np.random.default_rng(0).normal(size=(100, 3))
+
+    def drawn(size, seed):
+        return {tuple(point) for point in load(values, subset=size, seed=seed)[:, 0]}
+
+    assert drawn(10, 1) < drawn(20, 1) < drawn(100, 2)
+    assert drawn(10, 1) == drawn(10, 1) != drawn(10, 2)

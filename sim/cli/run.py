@@ -14,16 +14,16 @@ from sim.sweeps.draft import with_stored_rhos
 from sim.sweeps.runner import run_sweep
 
 
-def main(args: list[str]) -> int:
-    """Run each job that the arguments describe."""
+def main(args: list[str], sweeps: list[Sweep] | None = None) -> int:
+    """Run each job that the arguments describe. A batch job passes the `sweeps` that were built when it was sent."""
     rest, prepare, share = _take_flags(args)
-    configs = load_configs(rest)
+    configs = [sweep.config for sweep in sweeps] if sweeps else load_configs(rest)
     if configs[0].cluster.kind == "mpi":
         from sim.sweeps.cluster_mpi import serve_if_worker
 
         serve_if_worker(configs[0].cluster)
     with stop_on_signals():
-        for sweep in [with_stored_rhos(build_sweep(config)) for config in configs]:
+        for sweep in [with_stored_rhos(sweep) for sweep in sweeps or map(build_sweep, configs)]:
             _run(sweep, shlex.join(["skelsim", "run", *rest]), prepare, share)
     return 0
 

@@ -87,7 +87,7 @@ class Draft:
             "input_correlation": lambda: pair_correlations(cell.pairs).T,
             "exact": lambda: model.exact,
             "exact_nodes": lambda: exact_pairs(cell.skeleton, cell.pairs).T,
-            "exact_gram": lambda: exact_kernel(cell.skeleton, cell.points),
+            "exact_gram": lambda: exact_kernel(cell.skeleton, np.asarray(cell.points)),
         }
         return np.asarray(values[name](), float)
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from sim.sweeps.store import Store, locked, read_manifest, read_whole, remove_pa
 from sim.sweeps.zarr_files import METADATA, SealedArray, write_record
 
 # Processors differ in the last bits of single precision, so two machines' copies of a trial may too.
-_SAME_TRIAL = {"rtol": 1e-4, "atol": 1e-5}
+_same_trials = partial(np.allclose, rtol=1e-4, atol=1e-5)
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ def _compare(target: Store, cell: StoredCell, sources: list[Store]) -> int:
             longest = max(range(len(parts)), key=lambda index: len(parts[index]))
             for index, part in enumerate(parts):
                 same = parts[longest][: len(part)]
-                if index != longest and not (np.array_equal(part, same) or np.allclose(part, same, **_SAME_TRIAL)):
+                if index != longest and not (np.array_equal(part, same) or _same_trials(part, same)):
                     raise InputError(
                         f"Conflict: {copies[longest].folder} and {copies[index].folder} disagree on the trials from "
                         f"{chunk * array.chunk_rows:,} on. Nothing was written. Leave one of these stores out."

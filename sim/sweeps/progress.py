@@ -1,9 +1,9 @@
 """A progress bar on a terminal, and a few plain lines in a batch log."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from time import monotonic
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -33,13 +33,13 @@ def progress(total_seconds: float, total_trials: int) -> Iterator[Callable[[floa
     on_terminal = console.is_interactive
     bar = Progress(*columns, console=console, transient=True, auto_refresh=False)
     line = bar.add_task("waiting for the first trials", total=total_seconds)
-    start, next_line = time.monotonic(), _FIRST_LINE_SECONDS
+    start, next_line = monotonic(), _FIRST_LINE_SECONDS
     done, trials = 0.0, 0
     first: tuple[float, float] | None = None  # the rate counts from the first result, to leave out a queue's wait
 
     def advance(seconds: float, more_trials: int) -> None:
         nonlocal done, trials, first, next_line
-        done, trials, now = done + seconds, trials + more_trials, time.monotonic() - start
+        done, trials, now = done + seconds, trials + more_trials, monotonic() - start
         if not done:
             return
         first = first or (now, done)

@@ -100,7 +100,7 @@ class Search:
     def _plan(self, side: int, fit: _Fit, allowed: float) -> tuple[int, float, int]:
         """Choose a width just far enough from the estimate to be on the right side, its stake and its trials."""
         delta = self._delta
-        margin = max(min(2 * fit.error, math.log(2)), allowed * (1 - 1e-9))
+        margin = max(min(2 * fit.error - max(side * (fit.centre - fit.root), 0), math.log(2)), allowed * (1 - 1e-9))
         aim = math.exp(fit.centre + side * margin)
         width = int(min(max(math.floor(aim) if side == _FAILS else math.ceil(aim), self._low), self._high - 1, _WIDEST))
         width = max(width, 1)

@@ -13,7 +13,7 @@ from scipy import special
 from sim.statistics.intervals import Coverage
 
 _HIGHEST = 8  # the kurtosis of the squares
-_PIECE = 2**14  # values whose powers stay in the cache
+_PIECE = 2**13  # values whose powers stay in the cache, and whose dot product BLAS does on one thread
 # Trials that must effectively carry the variance (trials / kurtosis). tests/statistics checks the coverage they give.
 _CARRY_MEAN = 10
 _CARRY_SD = 25

@@ -57,7 +57,7 @@ class Theory:
             try:
                 self._skeletons[series] = cell_skeleton(self._cells.ds, *labels)
             except NotApplicable as reason:
-                self._skeletons[series] = str(reason)
+                self._skeletons[series] = f"{reason} `skelsim run` saves the theory for its own widths, ε and δ."
         s = self._skeletons[series]
         if isinstance(s, str):
             return tuple(self._saved.get(_key(*labels, question, *args), (math.nan, s)))

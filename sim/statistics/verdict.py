@@ -16,6 +16,7 @@ _EVIDENCE = np.array(["counts", "importance sampling"], dtype=object)
 _VERDICTS = np.array(["inconclusive", "confirmed", "violated", "not applicable"], dtype=object)
 _IN_PRACTICE = np.array(["inconclusive", "met", "not met"], dtype=object)
 _OPEN, _MET, _FAILED, _OUTSIDE = range(4)
+_WORST_TAIL_ERROR = 50**-0.5  # `tail_probability` gives no estimate from fewer than 50 effective samples
 
 
 def verdicts(
@@ -52,7 +53,7 @@ class Claims:
                 width, reason = self.theory.ask(series, "width", self.epsilons[e], self.deltas[d])
                 self.widths[members, 0, e, d], self.reasons[members, 0, e, d] = width, reason
         self.thresholds = np.hstack([np.tile(self.epsilons, (len(cells), 1)), self.promised])
-        # Rows that differ only in δ share one interval. Tails are counted from the start, before a run has drawn them.
+        # Rows that differ only in δ share one interval. A tail is counted whether or not it is drawn yet.
         tails = len(self.epsilons) * len(cells) * ("tail" in cells.ds)
         self.intervals = len(cells.pairs) * int(np.isfinite(self.thresholds).sum() + tails)
         self.coverage = cells.coverage.shared_by(self.intervals)
@@ -147,9 +148,16 @@ def _outcome(estimate: Iterable[np.ndarray], delta: np.ndarray) -> np.ndarray:
 
 
 def _widened(tails: np.ndarray, miss: float, wanted_miss: float) -> np.ndarray:
-    """Stretch normal intervals to another confidence, each end on whichever of the linear and log scales is wider."""
+    """Stretch `tail_probability`'s intervals to a higher confidence, erring on the wide side.
+
+    Around a value they are normal on the scale of log P. An upper bound with no value is either such an end, with a
+    relative error of at most 1/√50, or a binomial one, which grows no faster than log(1/miss).
+    """
     value, low, high = tails
-    stretch = max(special.ndtri(wanted_miss / 2) / special.ndtri(miss / 2), 1.0)
+    wanted_miss = min(wanted_miss, miss)
+    quantile, wanted = -special.ndtri([miss / 2, wanted_miss / 2])
+    bound = high * max(np.exp((wanted - quantile) * _WORST_TAIL_ERROR), np.log(wanted_miss / 2) / np.log(miss / 2))
     with np.errstate(all="ignore"):
-        high = np.where(value > 0, value * (high / value) ** stretch, high * stretch**2)
-    return np.stack([value, np.maximum(value - stretch * (value - low), 0), np.minimum(high, 1)])
+        low = np.fmax(value - (value - low) * wanted / quantile, 0)
+        high = np.where(value > 0, np.exp(np.log(value) + np.log(high / value) * wanted / quantile), bound)
+    return np.stack([value, low, np.minimum(high, 1)])

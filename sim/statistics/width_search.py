@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim.errors import InputError, NotApplicable, positive, probability, whole_number
+from sim.errors import NotApplicable, positive, probability, whole_number
 from sim.estimate import Estimate
 from sim.mathematics.activation import Activation
 from sim.mathematics.exact import exact_kernel
@@ -64,9 +64,7 @@ def needed_width(
     epsilon, delta = positive("epsilon", epsilon), probability("delta", delta)
     precision, confidence = probability("precision", precision), probability("confidence", confidence)
     budget, seed = positive("budget", budget), whole_number("seed", seed, minimum=0)
-    points = as_points(s, x)
-    if len(points) != 2:
-        raise InputError(f"needed_width takes a pair of points, such as sim.pair(0.5), not {len(points)}.")
+    start, points = _first_guess(s, x, epsilon, delta), as_points(s, x)
     exact, jump = exact_kernel(s, points)[0, 1], _largest_jump(s.activations[-1])
 
     def errors(width: int, first: int, count: int) -> np.ndarray:
@@ -76,16 +74,16 @@ def needed_width(
         return trial_seconds(s, width, pairs=1) + _SCORING_SECONDS
 
     search = Search(errors, cost, epsilon=epsilon, delta=delta, confidence=confidence, jump=jump)
-    found = search.run(_first_guess(s, points, epsilon, delta), precision=precision, budget=budget)
+    found = search.run(start, precision=precision, budget=budget)
     low, high = sorted((found.low, found.high))
     return NeededWidth(
         found.value, low, high, found.trials, not found.refused_cost, _reason(found, precision, budget, jump)
     )
 
 
-def _first_guess(s: Skeleton, points: np.ndarray, epsilon: float, delta: float) -> float:
+def _first_guess(s: Skeleton, x: ArrayLike, epsilon: float, delta: float) -> float:
     try:
-        guess = predicted_width(s, points, epsilon, delta)
+        guess = predicted_width(s, x, epsilon, delta)
     except NotApplicable:
         guess = math.nan
     return guess if math.isfinite(guess) else 1 / epsilon / epsilon

@@ -1,0 +1,115 @@
+import math
+
+import exact_laws
+import numpy as np
+import pytest
+from scipy import stats
+
+import sim
+from sim.cli.main import main
+from sim.statistics.crossing import Search
+
+# Needed widths at ε = 0.1, δ = 0.05 and ρ = 0.5 from an independent simulation, with standard errors near 1.3%.
+NEEDED = {
+    "relu": {1: 946, 2: 2038, 3: 3319, 5: 6069},
+    "tanh": {1: 345, 2: 603, 3: 854, 5: 1265},
+    "erf": {1: 339, 2: 598, 3: 820, 5: 1239},
+}
+
+
+@pytest.mark.parametrize(("name", "depth"), [(name, depth) for name in NEEDED for depth in NEEDED[name]])
+def test_reproduces_the_reference_widths(name, depth):
+    precision = 0.04 if NEEDED[name][depth] * depth > 3000 else 0.02
+    found = sim.needed_width(sim.mlp(depth, name), sim.pair(0.5), 0.1, 0.05, precision=precision)
+    assert abs(math.log(found.value / NEEDED[name][depth])) < 3.5 * math.hypot(0.013, precision / 2)
+    assert found.value * (1 - precision) - 1 <= found.low <= found.value <= found.high
+    assert found.high <= found.value * (1 + precision) + 2
+    assert (found.reason, found.finished) == ("", True)
+
+
+def repeated(errors, start, *, epsilon, delta, jump=0.0, repeats=100):
+    rng = np.random.default_rng(0)
+    options = {"epsilon": epsilon, "delta": delta, "confidence": 0.9, "jump": jump}
+    searches = (Search(lambda r, _, count: errors(rng, r, count), lambda r: 1.0, **options) for _ in range(repeats))
+    return np.array([search.run(start, precision=0.1, budget=1e6)[1:] for search in searches]).T
+
+
+def chi_square_errors(rng, width, count):
+    return abs(exact_laws.identity_diagonal(rng, width, 1, count) - 1)
+
+
+@pytest.mark.parametrize(("epsilon", "start"), [(0.1, 300), (0.1, 1), (0.1, 1e7), (0.6, 10)])
+def test_the_interval_covers_from_any_first_guess(too_often, epsilon, start):
+    r = np.arange(1, 2000)
+    truth = r[stats.chi2.sf(r * (1 + epsilon), r) + stats.chi2.cdf(r * (1 - epsilon), r) > 0.2].max() + 1
+    low, high, _, refused = repeated(chi_square_errors, start, epsilon=epsilon, delta=0.2)
+    assert not too_often((low > truth) | (high < truth), 0.1)
+    assert not refused.any()
+    assert too_often((low > 1.2 * truth) | (high < 1.2 * truth), 0.1)
+
+
+def test_the_interval_spans_every_crossing_of_the_step_sawtooth(too_often):
+    r, fire = np.arange(1, 300)[:, None], exact_laws.both_fire(0.5)
+    counts = np.arange(300)
+    fails = (stats.binom.pmf(counts, r, fire) * (abs(2 * counts / r - 2 * fire) > 0.25)).sum(axis=1) > 0.2
+    first, last = r[~fails].min(), r[fails].max() + 1
+    assert last > first + 3
+
+    def errors(rng, width, count):
+        return abs(exact_laws.step_entry(rng, width, count, 0.5) - 2 * fire)
+
+    low, high, *_ = repeated(errors, 20, epsilon=0.25, delta=0.2, jump=2.0)
+    assert not too_often((low > first) | (high < last), 0.1)
+    found = sim.needed_width(sim.mlp(1, "step"), sim.pair(0.5), 0.25, 0.2)
+    assert first / 2 < found.low <= first < last <= found.high < 2 * last
+    assert "step" in found.reason
+
+
+@pytest.mark.parametrize(("name", "rho", "epsilon"), [("tanh", 0.5, 5), ("relu", -1, 0.1), ("step", -1, 0.1)])
+def test_one_neuron_can_suffice(name, rho, epsilon):
+    assert str(sim.needed_width(sim.mlp(1, name), sim.pair(rho), epsilon, 0.05)) == "1 [1, 1]"
+
+
+@pytest.mark.parametrize(("epsilon", "delta"), [(1e-7, 0.05), (0.1, 1e-12), (1e-200, 1e-300)])
+def test_a_target_far_past_the_budget_is_declined_without_sampling(epsilon, delta):
+    found = sim.needed_width(sim.mlp(3, "relu"), sim.pair(0.5), epsilon, delta)
+    assert (found.trials, found.low, found.high, found.finished, str(found)) == (0, 1, math.inf, False, "unknown")
+    assert "budget" in found.reason
+
+
+def test_an_unreachable_target_gets_a_lower_bound_within_the_budget():
+    spent = []
+
+    def never(width, first, count):
+        spent.append(width * count)
+        return np.full(count, np.inf)
+
+    found = Search(never, float, epsilon=0.1, delta=0.05, confidence=0.95).run(10, precision=0.02, budget=1e9)
+    assert math.isnan(found.value)
+    assert (found.low > 10**6, found.high, sum(spent) <= 1e9) == (True, math.inf, True)
+
+
+def test_a_seed_gives_one_answer():
+    first, again, other = (
+        sim.needed_width(sim.mlp(1, "relu"), sim.pair(0), 0.2, 0.1, precision=0.05, seed=seed) for seed in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+@pytest.mark.parametrize("options", [{"precision": 0}, {"budget": -1}, {"confidence": 1}, {"x": np.eye(3)}])
+def test_bad_input_is_refused(options):
+    with pytest.raises(sim.InputError):
+        sim.needed_width(sim.mlp(1, "relu"), **{"x": sim.pair(0.5), "epsilon": 0.1, "delta": 0.05} | options)
+
+
+def test_the_command_prints_three_widths_and_writes_nothing(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = ["width", "skeletons=[mlp:3]", "activations=[relu]", "rhos=[0.5]", "deltas=[0.05]", "precision=0.1"]
+    assert main(settings) == 0
+    printed = capsys.readouterr().out
+    measured = sim.needed_width(sim.mlp(3, "relu"), sim.pair(0.5), 0.1, 0.05, precision=0.1)
+    assert all(text in printed for text in ("72,087", "3,290", str(measured)))
+    assert not list(tmp_path.iterdir())
+    assert main([*settings, "--budget", "0.01"]) == 1
+    assert "budget of 0.01 core-seconds" in " ".join(capsys.readouterr().out.split())
+    assert main([*settings, "--budget"]) == main([*settings, "--budget=soon"]) == 2

@@ -28,7 +28,7 @@ METADATA = "zarr.json"
 PARTIAL = ".partial"
 _CHUNK_NAME = re.compile(r"c\.(\d+)[.0]*")
 _SEAL_BYTES = 24
-_SHORT_MARK = bytes(8)  # so that a chunk with room left never has the size of a full one
+_FULL_MARK = bytes(8)  # so that a chunk with room left is always smaller than a full one
 _NO_BLOCK = 2**64 - 1
 _CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
@@ -182,7 +182,7 @@ class SealedArray:
             if size == self._full_bytes:
                 return self.chunk_rows
             with self.file(chunk).open("rb", buffering=0) as file:
-                return self._sealed_rows(chunk, file.read(_SEAL_BYTES + len(_SHORT_MARK)), size)
+                return self._sealed_rows(chunk, file.read(_SEAL_BYTES + len(_FULL_MARK)), size)
         except FileNotFoundError:
             return 0
 
@@ -218,11 +218,11 @@ class SealedArray:
         return -(-rows // self.block_rows)
 
     def _head_bytes(self, rows: int) -> int:
-        return _SEAL_BYTES + len(_SHORT_MARK) * (rows < self.chunk_rows)
+        return _SEAL_BYTES + len(_FULL_MARK) * (rows == self.chunk_rows)
 
     def _head(self, chunk: int, rows: int) -> bytes:
         seal = digest([self.identity, chunk * self.chunk_rows, rows])
-        return rows.to_bytes(8, "little") + bytes.fromhex(seal) + _SHORT_MARK * (rows < self.chunk_rows)
+        return rows.to_bytes(8, "little") + bytes.fromhex(seal) + _FULL_MARK * (rows == self.chunk_rows)
 
     def _index(self, rows: int) -> bytes:
         entries = np.full((self.chunk_rows // self.block_rows, 2), _NO_BLOCK, "<u8")

@@ -1,0 +1,70 @@
+"""What the tests of stores share: small sweeps with many chunks, and comparing stores byte for byte."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from sim.sweeps import layout
+from sim.sweeps.cells import build_sweep
+from sim.sweeps.config import load_configs
+from sim.sweeps.runner import run_sweep
+from sim.sweeps.store import Store
+
+CHUNK_TRIALS = 256
+SMALL_CHUNKS = {"CHUNK_BYTES": 48 * CHUNK_TRIALS, "BLOCK_BYTES": 48 * 64}  # two pairs take 48 bytes a trial
+SETTINGS = {
+    "skeletons": "[mlp:2]",
+    "activations": "[relu,abs]",
+    "widths": "[3,40]",
+    "rhos": "[-0.5,0.5]",
+    "epsilons": "[0.1]",
+    "deltas": "[0.05]",
+    "trials": 1001,
+    "report": "false",
+}
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    for name, value in SMALL_CHUNKS.items():
+        monkeypatch.setattr(layout, name, value)
+
+
+def arguments(store, *extra, **changes):
+    settings = SETTINGS | changes | {"store": store}
+    return [*(f"{key}={value}" for key, value in settings.items() if value is not None), *extra]
+
+
+def sweep(store, *extra, **changes):
+    return build_sweep(load_configs(arguments(store, *extra, **changes))[0])
+
+
+def run(store, *extra, **changes):
+    return run_sweep(sweep(store, *extra, **changes))
+
+
+def chunk_file(store, cell, chunk, array="kernel"):
+    opened = Store.open(store)
+    return opened.sample_arrays(list(opened.manifest.cells.values())[cell])[array].file(chunk)
+
+
+def contents(store):
+    """Return every file's bytes, except for the lock and what the manifest says of commands and the store's path."""
+    files = {str(path.relative_to(store)): path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
+    files.pop("_skelsim_store/lock", None)
+    for name in ("zarr.json", "_skelsim_store/manifest.json"):
+        record = json.loads(files[name])["attributes"]
+        files[name] = {key: record[key] for key in ("source", "inputs", "models", "cells")}
+    return files
+
+
+def written_at(store):
+    """Return what tells each chunk's file from a rewritten one."""
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in Path(store).rglob("c.*")}
+
+
+def flip_bit(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 4
+    path.write_bytes(data)

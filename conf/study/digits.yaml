@@ -9,7 +9,6 @@ rhos: []
 trials: 1000
 store: digits.zarr
 
-data: sklearn:digits # 64 pixels, then the label; add data=digits.csv to read a file of that form
-columns: "0:64"
+data: sklearn:digits # or a file of your own: data=digits.csv drop=target
 encoding: circle # the corners of most digits are blank, and a zero patch has no direction
 pairs: 4

@@ -180,8 +180,9 @@ def is_skeleton_file(spec: object, folder: Path = Path()) -> bool:
 
 
 def absolute(path: object, folder: Path) -> Path:
-    """Return the path that someone in `folder` means."""
-    return (folder / os.path.expanduser(str(path))).resolve()  # noqa: PTH111 (never raises)
+    """Return the path that someone in `folder` means. A symbolic link keeps its own name."""
+    joined = folder / os.path.expanduser(str(path))  # noqa: PTH111 (never raises)
+    return joined.parent.resolve() / joined.name
 
 
 def anchored_skeleton(spec: Any, folder: Path) -> Any:

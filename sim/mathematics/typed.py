@@ -23,7 +23,16 @@ _WORDS = {"": None, "~": None, "null": None, "Null": None, "NULL": None, "true":
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     yaml_implicit_resolvers = {"<": [("tag:yaml.org,2002:merge", re.compile("^<<$"))]}  # noqa: RUF012
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
+    def construct_any(self, node: yaml.Node) -> object:
+        if not node.tag.endswith((":str", ":int", ":float", ":seq", ":map")):
+            raise InputError(f"line {node.start_mark.line + 1} has the YAML tag {node.tag}. Remove it, or add quotes.")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node)
+        if isinstance(node, yaml.ScalarNode):
+            return node.value if node.style else _scalar(node.value)
+        return [self.construct_object(item) for item in node.value]
+
+    def _mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
         lines: dict[str, int] = {}
         for key, _ in node.value:
             line = key.start_mark.line + 1
@@ -33,19 +42,16 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
                 raise InputError(f"{key.value!r} is given twice, on lines {lines[key.value]} and {line}. Keep one.")
             lines[key.value] = line
         self.flatten_mapping(node)
-        return {key.value: self.construct_object(value, deep=True) for key, value in node.value}
+        return {key.value: self.construct_object(value) for key, value in node.value}
 
 
-def _scalar(_: _Loader, node: yaml.ScalarNode) -> object:
-    text = node.value
-    if node.style:
-        return text
+_Loader.yaml_constructors = {None: _Loader.construct_any}
+
+
+def _scalar(text: str) -> object:
     if _DECIMAL.fullmatch(text) and str(value := number("", text)) == text:
         return value
     return _WORDS.get(text, text)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:str", _scalar)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -99,37 +99,48 @@ class Data:
                 raise InputError(f"image={_by(image)} has {math.prod(image)} values, but a row has {values[0].size}.")
             if values.ndim > 2 and sorted(image) == sorted(values.shape[1:]) and image != values.shape[1:]:
                 raise InputError(f"image={_by(image)} would scramble its {_by(values.shape[1:])} images. Leave it out.")
-            values = values.reshape(len(values), *image)
-        channels_first = values.ndim == 4 and values.shape[1] <= 4 < values.shape[3]
-        return np.moveaxis(values, 1, 3) if channels_first else values
+            return values.reshape(len(values), *image)
+        return values
 
-    def image_shape(self, inputs: int, grid: Grid) -> tuple[int, int, int] | None:
-        """Return (height, width, channels) if points are cut into patches, or None if into consecutive runs."""
-        shape, size = self._values.shape[1:], self._values[0].size
+    def _images(self, inputs: int, grid: Grid) -> NDArray[Any] | None:
+        """Return the points as (m, height, width, channels), or None if they are cut into consecutive runs."""
+        values, size = self._values, self._values[0].size
         if grid is None or size == inputs or self._is_cut_already(inputs):
             if size % inputs:
                 raise InputError(f"a point's {size} values do not divide among {inputs} inputs. Check the columns.")
             return None
-        if len(shape) == 1:
+        if values.ndim == 2:
             if math.isqrt(size) ** 2 != size or grid[0] != grid[1]:
                 raise InputError(f"a {_by(grid)} grid needs the shape of a row's {size} values, as in image=28x28.")
-            shape = (math.isqrt(size),) * 2
-        if shape[0] % grid[0] or shape[1] % grid[1]:
-            raise InputError(f"its {_by(shape)} images do not divide into a {_by(grid)} grid of equal patches.")
-        return shape[0], shape[1], math.prod(shape[2:])
+            values = values.reshape(len(values), math.isqrt(size), -1)
+        if values.ndim == 3:
+            values = values[..., None]
+        elif values.shape[1] <= 4 < values.shape[3]:
+            values = np.moveaxis(values, 1, 3)
+        if values.shape[1] % grid[0] or values.shape[2] % grid[1]:
+            raise InputError(f"its {_by(values.shape[1:3])} images do not divide into a {_by(grid)} grid of patches.")
+        return values
 
     def _is_cut_already(self, inputs: int) -> bool:
-        if self.options.image or self._values.ndim != 3 or self._values.shape[1] != inputs:
+        """Tell an array of n unit blocks from a stack of images that happen to be n high."""
+        shape = self._values.shape[1:]
+        if self.options.image or len(shape) == 1 or shape[0] != inputs:
             return False
-        lengths = np.linalg.norm(self._values[:16].astype(float), axis=2)
-        return self._values.shape[2] != inputs or bool(np.allclose(lengths, 1, atol=_UNIT_TOLERANCE))
+        lengths = np.linalg.norm(self._values[:16].reshape(-1, math.prod(shape[1:])).astype(float), axis=1)
+        if (unit := bool(np.allclose(lengths, 1, atol=_UNIT_TOLERANCE))) or shape[0] == shape[1]:
+            return unit
+        raise InputError(
+            f"a point of shape {_by(shape)} may be an image or {inputs} blocks. "
+            f"Add image={_by(shape)} for an image, or scale each block to unit length."
+        )
 
     def _blocks(self, rows: NDArray[np.int64], inputs: int, grid: Grid) -> NDArray[np.float64]:
-        values = np.asarray(self._values[rows], dtype=np.float64)
-        if grid and (shape := self.image_shape(inputs, grid)):
-            patches = values.reshape(len(rows), grid[0], shape[0] // grid[0], grid[1], shape[1] // grid[1], shape[2])
-            values = patches.swapaxes(2, 3)
-        return values.reshape(len(rows), inputs, -1)
+        images = self._images(inputs, grid)
+        values = (self._values if images is None else images)[rows]
+        if grid and images is not None:
+            _, height, width, channels = images.shape
+            values = values.reshape(-1, grid[0], height // grid[0], grid[1], width // grid[1], channels).swapaxes(2, 3)
+        return np.ascontiguousarray(values, dtype=np.float64).reshape(len(rows), inputs, -1)
 
     def _batches(self, rows: NDArray[np.int64]) -> Iterator[slice]:
         step = max(1, _BATCH_VALUES // self._values[0].size)
@@ -138,7 +149,7 @@ class Data:
     def check(self, rows: NDArray[np.int64], inputs: int, grid: Grid) -> None:
         """Refuse `rows` if they cannot be cut for such a skeleton, or if a block has no direction."""
         with self._named_in_errors():
-            self.image_shape(inputs, grid)
+            self._images(inputs, grid)
             for batch in () if self.value_range else self._batches(rows):
                 blocks = self._blocks(rows[batch], inputs, grid)
                 if not (nonzero := blocks.any(axis=2)).all():
@@ -175,7 +186,8 @@ class Data:
         """Say in a sentence how a point becomes such a skeleton's input."""
         size = self._values[0].size // inputs
         cut = f"is cut into {inputs} blocks of {size} consecutive values" if inputs > 1 else "is one block"
-        if grid and (shape := self.image_shape(inputs, grid)):
+        if grid and (images := self._images(inputs, grid)) is not None:
+            shape = images.shape[1:]
             patch = _by((shape[0] // grid[0], shape[1] // grid[1]))
             cut = f"is an image of {_by(shape if shape[2] > 1 else shape[:2])}, cut into {_by(grid)} patches of {patch}"
         if self.value_range is None:

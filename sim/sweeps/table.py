@@ -62,7 +62,7 @@ def _digits() -> NDArray[Any]:
         from sklearn.datasets import load_digits
     except ImportError:
         raise InputError("the digits come with scikit-learn. Install it, or give a file with data=FILE.") from None
-    return np.column_stack(load_digits(return_X_y=True))
+    return np.asarray(load_digits().data)
 
 
 def _load_array(path: Path, name: str | None) -> NDArray[Any]:

@@ -99,6 +99,11 @@ def test_a_hand_typed_study():
     assert (config.skeletons, config.record_nodes, config.method) == (("MLP:2",), True, "weights")
 
 
+def test_a_linked_file_keeps_its_name(tmp_path):
+    Path("points.npy").symlink_to(write("cache/3f2a", ""))
+    assert load("data=points.npy").data == str(tmp_path / "points.npy")
+
+
 def test_interpolation(tmp_path, monkeypatch):
     monkeypatch.setenv("RESULTS", str(tmp_path / "scratch"))
     file = write("a/s.yaml", "store: ${oc.env:RESULTS}/seed${seed}.zarr")
@@ -109,7 +114,7 @@ def test_data_and_rhos_replace_each_other():
     assert load("data=p.csv").rhos == ()
     assert load("study=digits", "data=p.csv").encoding == "circle"
     config = load("study=digits", "rhos=0")
-    assert (config.data, config.columns, config.rhos) == (None, None, (0.0,))
+    assert (config.data, config.encoding, config.rhos) == (None, "sphere", (0.0,))
 
 
 def test_multirun_gives_each_job_a_store_that_later_runs_find_again():

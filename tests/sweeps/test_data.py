@@ -206,6 +206,14 @@ def test_options_that_do_not_fit_the_data_are_refused(load, skeleton, options, m
         load(np.random.default_rng(0).normal(size=(3, 12)), skeleton, **options)
 
 
+def test_an_array_that_may_be_images_or_blocks_is_not_guessed(load):
+    values = np.random.default_rng(0).normal(size=(3, 4, 6))
+    with pytest.raises(sim.InputError, match="image=4x6"):
+        load(values, "conv2d:2:2")
+    np.testing.assert_allclose(load(values, "conv2d:2:2", image="4x6")[:, 0], unit(values[:, :2, :3].reshape(3, 6)))
+    np.testing.assert_allclose(load(values, "tree:2"), unit(values))
+
+
 def test_the_circle_gives_blank_patches_a_direction_and_the_stated_kernel(load):
     images = np.array([[0, 0, 3, 255], [0, 0, 200, 0], [255, 255, 7, 9]], dtype=np.uint8)
     with pytest.raises(sim.InputError, match=r"row 0 is all zero in block x0.*encoding=circle"):

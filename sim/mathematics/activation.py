@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim.errors import InputError, NotApplicable, whole_number
-from sim.mathematics.dual_table import tabulated_dual
-from sim.mathematics.duals import Dual, series_dual
+from sim.mathematics.dual_table import quadrature_table
+from sim.mathematics.duals import series_dual
+from sim.mathematics.formulas import Dual, Formula
 from sim.mathematics.hermite import MAXIMUM_DEGREE, expansion, expansion_reach
 from sim.mathematics.points import correlations, real_array
 from sim.mathematics.quadrature import ORDER, Function, Mesh, bivariate_rule, normal_rule, reach_of
 
-_SERIES_DEGREE = 300  # enough for arctan, whose expansion is the slowest of the smooth built-ins
+_SERIES_DEGREES = (300, 2000)  # the first is enough for every smooth built-in
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +37,7 @@ class Activation:
         negative_slope: The a for which the function is a multiple of x above 0 and of a x below, if there is one.
         source: The user's own callable, if there is one.
         known_norm, known_dual, known_extended_dual, known_hermite: Closed forms. Quadrature stands in for each.
-        recipe: The function and arguments that make this activation again in another process.
+        recipe: Returns the function and arguments that make this activation again in another process.
     """
 
     function: Function
@@ -54,7 +55,7 @@ class Activation:
     source: Callable | None = None
     name: str = ""
     fingerprint: str = ""
-    recipe: tuple[Callable, tuple] | None = None
+    recipe: Callable[[], tuple] = tuple
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Activation) and self.fingerprint == other.fingerprint
@@ -66,7 +67,7 @@ class Activation:
         return f"activation({self.name!r})"
 
     def __reduce__(self) -> Any:
-        return self.recipe
+        return self.recipe()
 
     @property
     def builtin(self) -> bool:
@@ -130,8 +131,10 @@ class Activation:
         values = correlations(rho)
         return self.unchecked_dual(values.reshape(-1)).reshape(values.shape)[()]
 
-    def unchecked_dual(self, rho: np.ndarray) -> np.ndarray:
-        """Return `dual` of a float64 array that is known to lie in [-1, 1]."""
+    def unchecked_dual(self, rho: np.ndarray, *, compiled: bool = False) -> np.ndarray:
+        """Return `dual` of a float64 array that is known to lie in [-1, 1]. `compiled` changes only the time."""
+        if compiled and isinstance(self._dual.value, Formula) and self._dual_at_one == 1:
+            return self._dual.value.compiled(rho)
         values = self._dual.value(rho)
         if self._dual_at_one != 1:
             values /= self._dual_at_one
@@ -173,12 +176,12 @@ class Activation:
     def _dual(self) -> Dual:
         if self.known_dual is not None:
             return self.known_dual
-        if not self.kinks:
-            squares = self.hermite(_SERIES_DEGREE) ** 2
+        for degree in () if self.kinks else _SERIES_DEGREES:
+            squares = self.hermite(degree) ** 2
             if squares[-10:].sum() < 1e-16 and abs(squares.sum() - 1) < 1e-13:
                 return series_dual(squares / squares.sum())
         reach = reach_of(self.function)
-        return tabulated_dual(self, self.mesh(reach), reach, self._end_slopes)
+        return quadrature_table(self, self.mesh(reach), reach, self._end_slopes)
 
     @cached_property
     def _dual_at_one(self) -> float:

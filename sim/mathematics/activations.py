@@ -43,7 +43,9 @@ def activation(spec: str | Callable | Activation, *, allow_import: bool = True) 
 def is_import_path(spec: str) -> bool:
     """Tell whether `spec` names a user's function, without importing it."""
     spec = spec.strip()
-    return _catalogue_name(spec.partition(":")[0]) is None and ("<" in spec or bool(_IMPORT_PATH.fullmatch(spec)))
+    if _catalogue_name(spec.partition(":")[0]) is not None or spec.endswith(".py"):
+        return False
+    return "<" in spec or _IMPORT_PATH.fullmatch(spec) is not None
 
 
 def anchored(spec: str, folder: Path) -> str:
@@ -87,7 +89,7 @@ def _with_parameter(name: str, value: float) -> str:
 def _made(name: str, value: float | None, label: str) -> Activation:
     make = CATALOGUE[name].make
     made, fingerprint = (make(), name) if value is None else (make(value), _with_parameter(name, value))
-    return dataclasses.replace(made, name=label, fingerprint=fingerprint, recipe=(activation, (label,)))
+    return dataclasses.replace(made, name=label, fingerprint=fingerprint, recipe=lambda: (activation, (label,)))
 
 
 def _parameter(name: str, entry: Entry, text: str) -> float:

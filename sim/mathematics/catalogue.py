@@ -12,7 +12,8 @@ import numpy as np
 import scipy  # scipy.special loads on first use
 
 from sim.mathematics.activation import Activation
-from sim.mathematics.duals import Dual, series_dual
+from sim.mathematics.duals import arc_terms, series_dual
+from sim.mathematics.formulas import Dual, Formula, angular, bent, packed
 from sim.mathematics.hermite import differentiated, hermite_series
 from sim.mathematics.quadrature import Function, density, even_ends
 
@@ -21,12 +22,6 @@ def _graded(extent: float) -> np.ndarray:
     """Panel ends for a function that bends near 0, on a scale of 1, and ever less further out."""
     ends = 1.25 * 3.0 ** np.arange(math.log(max(extent, 1.0), 3))
     return np.concatenate([-ends, [0.0], ends])
-
-
-def _sine_of(rho: np.ndarray) -> np.ndarray:
-    square = 1 - rho
-    square *= 1 + rho
-    return np.sqrt(square, out=square)
 
 
 def _at_zero(n: np.ndarray) -> np.ndarray:
@@ -49,16 +44,9 @@ def _poisson_roots(n: np.ndarray, a: float) -> np.ndarray:
 
 
 def leaky_relu(a: float, function: Function | None = None) -> Activation:
-    """x above 0 and a x below. Its dual is the arc-cosine kernel, mixed with the linear one."""
-    norm, bend = math.sqrt((1 + a * a) / 2), (1 - a) ** 2 / (1 + a * a) / math.pi
-
-    def dual(rho: np.ndarray) -> np.ndarray:
-        total = np.arccos(rho)
-        total *= rho
-        total -= _sine_of(rho)
-        total *= -bend
-        total += rho
-        return total
+    """x above 0 and a x below. Its dual mixes rho with ReLU's, (sqrt(1 - rho²) + (π - acos rho) rho)/π."""
+    norm, share = math.sqrt((1 + a * a) / 2), (1 - a) ** 2 / (1 + a * a)
+    value = Formula(bent, (packed(share * arc_terms(1)), share)) if share else np.copy
 
     def coefficients(n: np.ndarray) -> np.ndarray:
         return _integrated((1 - a) * _unit_step_hermite(n) + a * (n == 0), (1 - a) / math.sqrt(2 * math.pi)) / norm
@@ -66,17 +54,17 @@ def leaky_relu(a: float, function: Function | None = None) -> Activation:
     return Activation(
         function=function or (lambda x: np.maximum(x, a * x) if a <= 1 else np.minimum(x, a * x)),
         derivatives=(lambda x: np.where(x > 0, 1.0, a), np.zeros_like),
-        kinks=(0.0,) if bend else (),
+        kinks=(0.0,) if share else (),
         negative_slope=a,
         known_norm=norm,
-        known_dual=Dual(dual, lambda rho: 1 - bend * np.arccos(rho)) if bend else Dual(np.copy, np.ones_like),
+        known_dual=Dual(value, lambda rho: 1 - share * np.arccos(rho) / math.pi),
         known_hermite=coefficients,
     )
 
 
 def step() -> Activation:
-    """1 above 0, and 0 from there down."""
-    dual = Dual(lambda rho: np.arccos(-rho) / math.pi, lambda rho: 1 / (math.pi * _sine_of(rho)))
+    """1 above 0, and 0 from there down. Its dual is 1 - acos(rho)/π."""
+    dual = Dual(Formula(angular, (packed(arc_terms(0)),)), lambda rho: 1 / (math.pi * np.sqrt((1 - rho) * (1 + rho))))
     return Activation(
         function=lambda x: np.where(x > 0, 1.0, 0.0),
         derivatives=(np.zeros_like, np.zeros_like),
@@ -108,7 +96,7 @@ def exp(a: float) -> Activation:
 
 
 def sin(a: float) -> Activation:
-    """sin(a x). Its dual is sinh(a² rho) / sinh(a²), written here so that it neither overflows nor cancels."""
+    """sin(a x). Its dual is sinh(a² rho) / sinh(a²)."""
     rate = a * a
     twice_square = -math.expm1(-2 * rate)
 
@@ -116,6 +104,9 @@ def sin(a: float) -> Activation:
         size, product = np.abs(rho), rate * p * q
         decay = np.exp(product * (size - 1) - rate * (p - q) ** 2 / 2)
         return np.copysign(decay * np.expm1(-2 * product * size) / twice_square, rho)
+
+    def dual(rho: np.ndarray) -> np.ndarray:
+        return np.sinh(rate * rho) / math.sinh(rate) if rate < 700 else extended(1.0, 1.0, rho)
 
     def slope(rho: np.ndarray) -> np.ndarray:
         return rate / twice_square * (np.exp(rate * (rho - 1)) + np.exp(-rate * (rho + 1)))
@@ -126,7 +117,7 @@ def sin(a: float) -> Activation:
         edges_fn=lambda extent: even_ends(extent + 1, 6 / abs(a)),
         bounded=True,
         known_norm=math.sqrt(twice_square / 2),
-        known_dual=Dual(lambda rho: extended(1.0, 1.0, rho), slope),
+        known_dual=Dual(dual, slope),
         known_extended_dual=extended,
         known_hermite=lambda n: (n % 2) * (2 - n % 4) * _poisson_roots(n, a) * math.sqrt(2 / twice_square),
     )

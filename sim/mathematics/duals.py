@@ -1,58 +1,43 @@
 """Dual activations that are power series, by Lemma 12(a), in a form that is quick to evaluate."""
 
-from typing import NamedTuple
+import functools
+import math
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from sim.mathematics.quadrature import Function
+from sim.mathematics.dual_table import series_table
+from sim.mathematics.formulas import Dual, Formula, packed, power_series
 
 _TOLERANCE = 1e-13
+_SHORT = 64  # a table is quicker than a polynomial of a higher degree
 
 
-class Dual(NamedTuple):
-    """A dual activation and its derivative. Each maps an array in [-1, 1] to a new array."""
-
-    value: Function
-    slope: Function
-
-
-def horner(coefficients: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Return the polynomial with these coefficients, constant first, without a temporary array for each term."""
-    if len(coefficients) == 1:
-        return np.full_like(x, coefficients[0])
-    total = x * coefficients[-1]
-    for coefficient in coefficients[-2:0:-1]:
-        total += coefficient
-        total *= x
-    total += coefficients[0]
-    return total
+def series_dual(squares: np.ndarray) -> Dual:
+    """Return the dual whose coefficients, the squares of the Hermite coefficients, are given. They sum to 1."""
+    powers, slopes = _economised(squares), _economised(np.append(squares[1:] * np.arange(1, len(squares)), 0.0))
+    if powers is None or slopes is None:
+        return series_table(squares)
+    lowest = np.flatnonzero(powers)[0]
+    for _ in range(3):  # move rounding into one term, until the value at 1 is exactly 1
+        powers[lowest] += 1 - _polynomial(powers)(np.ones(1))[0]
+    return Dual(_polynomial(powers), _polynomial(slopes))
 
 
-def power_series(coefficients: np.ndarray) -> Function:
-    """Return a polynomial as a function. Even and odd terms are summed apart, since one kind is often absent."""
-    even, odd = (np.trim_zeros(coefficients[start::2], "b") for start in (0, 1))
-
-    def evaluate(rho: np.ndarray) -> np.ndarray:
-        square = rho * rho
-        total = horner(odd, square) if len(odd) else np.zeros_like(rho)
-        total *= rho
-        if len(even):
-            total += horner(even, square)
-        return total
-
-    return evaluate
+def _polynomial(powers: np.ndarray) -> Formula:
+    return Formula(power_series, (packed(powers[::2]), packed(powers[1::2])))
 
 
-def economised(coefficients: np.ndarray) -> np.ndarray:
-    """Return a shorter polynomial that equals a power series with non-negative coefficients on [-1, 1], to 1e-13.
+def _economised(coefficients: np.ndarray) -> np.ndarray | None:
+    """Return a short polynomial that equals a series with non-negative coefficients on [-1, 1], if there is one.
 
-    Dropping Chebyshev terms shortens tanh's dual from about 110 terms to 30. The series itself is kept if the
-    shorter one would lose its digits to cancellation.
+    Dropping Chebyshev terms shortens tanh's dual from about 110 terms to 30, at a cost of 1e-13.
     """
     allowed = _TOLERANCE * coefficients.sum()
     series = np.where(coefficients > 1e-6 * allowed, coefficients, 0.0)
     series = series[: np.flatnonzero(series).max(initial=0) + 1]
+    if len(series) <= _SHORT // 4:
+        return series
     terms = _to_chebyshev(series)
     short = np.zeros(len(terms))
     for start in (0, 1):
@@ -61,12 +46,14 @@ def economised(coefficients: np.ndarray) -> np.ndarray:
         short[start::2][:kept] = part[:kept]
         if kept:  # the dropped terms are 1 at rho = 1, and so is this one
             short[start + 2 * (kept - 1)] += part[kept:].sum()
+    if short[_SHORT:].any():
+        return None
     powers = chebyshev.cheb2poly(short)
-    return powers if np.abs(powers).sum() * 1e-16 <= 3 * allowed else series
+    return powers if np.abs(powers).sum() * 1e-16 <= 30 * allowed else None  # large terms would cancel
 
 
 def _to_chebyshev(coefficients: np.ndarray) -> np.ndarray:
-    """Do what chebyshev.poly2cheb does, twenty times sooner: T_n is (z^n + z^-n)/2 when rho is (z + 1/z)/2."""
+    """Do what chebyshev.poly2cheb does without a Python call for each term: T_n is (z^n + z^-n)/2 when rho is (z + 1/z)/2."""
     laurent = coefficients[-1:].copy()
     for coefficient in coefficients[-2::-1]:
         laurent = np.convolve(laurent, (0.5, 0.0, 0.5))
@@ -76,7 +63,14 @@ def _to_chebyshev(coefficients: np.ndarray) -> np.ndarray:
     return terms
 
 
-def series_dual(squares: np.ndarray) -> Dual:
-    """Return the dual whose coefficients, the squares of the Hermite coefficients, are given."""
-    slopes = np.append(squares[1:] * np.arange(1, len(squares)), 0.0)
-    return Dual(power_series(economised(squares)), power_series(economised(slopes)))
+@functools.cache
+def arc_terms(integrals: int) -> np.ndarray:
+    """Return P such that acos(1 - e)/π, integrated from 0 so many times, is e^(integrals + 1/2) P(e) on [0, 1].
+
+    P is the Taylor series, cut where its Chebyshev terms fall below 1e-16.
+    """
+    taylor = [
+        math.sqrt(2) / math.pi * math.comb(2 * k, k) / 8**k / (2 * k + 1) / (k + 1.5) ** integrals for k in range(56)
+    ]
+    series = np.polynomial.Polynomial(taylor).convert(kind=chebyshev.Chebyshev, domain=[0, 1]).trim(5e-17)
+    return series.convert(kind=np.polynomial.Polynomial).coef

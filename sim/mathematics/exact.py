@@ -1,5 +1,7 @@
 """The exact kernel κ_S of a skeleton, by recursion (7), on tiles that stay in cache."""
 
+import sys
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Literal, overload
@@ -15,7 +17,7 @@ from sim.mathematics.recursion import Inputs, Recursion
 from sim.mathematics.skeleton import Skeleton
 from sim.resources import require_memory
 
-_ROWS, _COLUMNS = 64, 256
+_ROWS, _COLUMNS = 64, 512
 _WORKING_ENTRIES = 2**23  # the tiles of all the nodes that are needed at once
 
 
@@ -47,11 +49,16 @@ def exact_kernel(
     what = f"The kernel on {shape[1]:,} by {shape[2]:,} points" + (f" at {shape[0]:,} nodes" if all_nodes else "")
     require_memory(8 * shape[0] * shape[1] * shape[2], what, "Compute it in parts, as exact_kernel(s, x[:1000], x).")
     kernels = np.empty(shape)
-    for rows, columns in _tiles(len(first), len(second), recursion.most_alive, symmetric=y is None):
-        tile = kernels[:, rows, columns]
-        _fill(tile, recursion, first[rows, None], second[None, columns])
-        if y is None:
-            _mirror(kernels, rows, columns)
+    compiled = _worth_compiling(len(s.nodes) * len(first) * len(second))
+    for rows, columns in _tiles(len(first), len(second), recursion.most_alive + len(kernels), symmetric=y is None):
+        tiles = _last_kernels(recursion, first[rows, None], second[None, columns], len(kernels), compiled=compiled)
+        for kernel, tile in zip(kernels, tiles, strict=True):
+            if y is None:
+                if rows.start == columns.start:  # the result is symmetric to the last bit, whatever BLAS does
+                    square = tile[:, : len(tile)]
+                    square[...] = np.maximum(square, square.T)
+                kernel[columns, rows] = tile.T
+            kernel[rows, columns] = tile
     return {node.name: kernel for node, kernel in zip(s.nodes, kernels, strict=True)} if all_nodes else kernels[0]
 
 
@@ -60,9 +67,15 @@ def exact_pairs(s: Skeleton, pairs: ArrayLike) -> np.ndarray:
     recursion, both = Recursion(s), as_pairs(s, pairs)
     require_memory(8 * len(s.nodes) * len(both), "The kernel of every node on these pairs", "Use fewer pairs.")
     kernels = np.empty((len(s.nodes), len(both)))
-    for part, _ in _tiles(len(both), 1, recursion.most_alive, symmetric=False):
-        _fill(kernels[:, part], recursion, both[part, 0], both[part, 1])
+    compiled = _worth_compiling(kernels.size)
+    for part, _ in _tiles(len(both), 1, len(kernels), symmetric=False):
+        kernels[:, part] = _last_kernels(recursion, both[part, 0], both[part, 1], len(kernels), compiled=compiled)
     return kernels
+
+
+def _worth_compiling(values: int) -> bool:
+    """Loading numba takes a third of a second, which a small job should not pay. The values are the same."""
+    return values >= (2**19 if "sim.jit" in sys.modules else 2**23)
 
 
 def _tiles(height: int, width: int, alive: int, *, symmetric: bool) -> Iterator[tuple[slice, slice]]:
@@ -77,31 +90,24 @@ def _tiles(height: int, width: int, alive: int, *, symmetric: bool) -> Iterator[
             yield slice(top, top + rows), slice(left, left + columns)
 
 
-def _mirror(kernels: np.ndarray, rows: slice, columns: slice) -> None:
-    """Copy a tile across the diagonal, leaving the matrix symmetric to the last bit."""
-    if rows.start == columns.start:
-        square = kernels[:, rows, rows]
-        square[...] = np.maximum(square, square.mT)
-        columns = slice(rows.stop, columns.stop)
-    kernels[:, columns, rows] = kernels[:, rows, columns].mT
-
-
-def _fill(out: np.ndarray, recursion: Recursion, x: np.ndarray, y: np.ndarray) -> None:
-    """Write the kernels of the last len(out) nodes, between points x and y (..., n, d) that broadcast together."""
-    bias, skipped = recursion.skeleton.bias, len(recursion.skeleton.nodes) - len(out)
+def _last_kernels(
+    recursion: Recursion, x: np.ndarray, y: np.ndarray, nodes: int, *, compiled: bool
+) -> deque[np.ndarray]:
+    """Return the kernels of the last `nodes` nodes, between points x and y (..., n, d) that broadcast together."""
+    bias = recursion.skeleton.bias
     watched = magnifies_rounding(recursion.skeleton, x.shape[-2] * x.shape[-1])
-    doubtful = np.zeros(out.shape[1:], dtype=bool)
+    doubtful = np.zeros(np.broadcast_shapes(x.shape[:-2], y.shape[:-2]) if watched else 0, dtype=bool)
 
     def layer(activation: Activation, mean: np.ndarray) -> np.ndarray:
         if watched:
             np.logical_or(doubtful, near_ends(mean), out=doubtful)
-        return activation.unchecked_dual((1 - bias) * mean + bias if bias else mean)
+        return activation.unchecked_dual((1 - bias) * mean + bias if bias else mean, compiled=compiled)
 
-    for index, kernel in enumerate(recursion.run(partial(_products, x, y), layer)):
-        if index >= skipped:
-            out[index - skipped] = kernel
-    if watched and doubtful.any():
-        out[:, doubtful] = careful_kernels(recursion, x, y, doubtful, len(out))
+    kernels = deque(recursion.run(partial(_products, x, y), layer), maxlen=nodes)
+    if doubtful.any():
+        for kernel, values in zip(kernels, careful_kernels(recursion, x, y, doubtful, nodes), strict=True):
+            kernel[doubtful] = values
+    return kernels
 
 
 def _products(x: np.ndarray, y: np.ndarray, inputs: Inputs) -> np.ndarray:

@@ -74,7 +74,7 @@ def _falls(function: Function, mesh: Mesh, reach: float) -> tuple[np.ndarray, np
 
 
 def _table(samples: np.ndarray, offsets: np.ndarray, ends: np.ndarray) -> Function:
-    """Return the function with these samples at `_DISTANCES` from 1 and -1, plus an offset and its value at each end."""
+    """Return the function with these samples at `_DISTANCES` from ±1, an offset, and its own value at each end."""
     starts = ((np.arange(2 << CELL_BITS) + (1023 << CELL_BITS)) << CELL_SHIFT).view(np.float64)  # the cells of [1, 4)
     nodes = np.log2(starts[:, None] + np.diff(starts, append=4.0)[:, None] * _CUBIC) - 1
     degree = len(_SAMPLES) - 1

@@ -53,7 +53,7 @@ def _economised(coefficients: np.ndarray) -> np.ndarray | None:
 
 
 def _to_chebyshev(coefficients: np.ndarray) -> np.ndarray:
-    """Do what chebyshev.poly2cheb does without a Python call for each term: T_n is (z^n + z^-n)/2 when rho is (z + 1/z)/2."""
+    """A quicker chebyshev.poly2cheb, by convolution: T_n is (z^n + z^-n)/2 when rho is (z + 1/z)/2."""
     laurent = coefficients[-1:].copy()
     for coefficient in coefficients[-2::-1]:
         laurent = np.convolve(laurent, (0.5, 0.0, 0.5))

@@ -72,7 +72,7 @@ def as_pairs(skeleton: "Skeleton", pairs: ArrayLike) -> np.ndarray:
 def _on_sphere(points: np.ndarray) -> np.ndarray:
     """Remove small errors of length. Blocks that are right to rounding keep their bits, so this can be repeated."""
     with np.errstate(over="ignore"):
-        lengths = np.sqrt(np.einsum("mnd,mnd->mn", points, points))
+        lengths = np.sqrt(np.vecdot(points, points))
     error = np.abs(lengths - 1)
     if not error.max() <= _LENGTH_TOLERANCE:
         row, block = np.argwhere(~(error <= _LENGTH_TOLERANCE))[0]
@@ -104,7 +104,7 @@ def snap(products: np.ndarray, dimension: int, blocks: int = 1) -> np.ndarray:
 
 def pair_correlations(pairs: np.ndarray) -> np.ndarray:
     """Return each input's kernel, (n, P), on validated pairs. Identical blocks give 1, opposite ones -1."""
-    return snap(np.einsum("pnd,pnd->np", pairs[:, 0], pairs[:, 1]), pairs.shape[3])
+    return snap(np.vecdot(pairs[:, 0], pairs[:, 1]).T.copy(), pairs.shape[3])
 
 
 def input_kernels(x: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:

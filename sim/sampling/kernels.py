@@ -29,7 +29,7 @@ _TRIALS_TOGETHER = 32  # narrow networks are drawn this many at once
 
 
 def sample_kernels(
-    skeleton: Skeleton,
+    s: Skeleton,
     x: ArrayLike,
     width: Width,
     trials: int,
@@ -60,21 +60,19 @@ def sample_kernels(
 
     An entry that overflows float64 is +inf. No entry is NaN.
     """
-    points = as_points(skeleton, x)
+    points = as_points(s, x)
     m = len(points)
 
     def sampler(widths: tuple[int, ...]) -> "Claim3 | Networks":
         if method == "weights":
-            return Networks(skeleton, widths, points, *np.indices((m, m)).reshape(2, -1))
-        return _claim3().of_points(skeleton, widths, input_kernels(points))
+            return Networks(s, widths, points, *np.indices((m, m)).reshape(2, -1))
+        return _claim3().of_points(s, widths, input_kernels(points))
 
-    return _sample(
-        sampler, {"points": m}, (m, m), skeleton, width, trials, seed, method, first_trial, threads, all_nodes
-    )
+    return _sample(sampler, {"points": m}, (m, m), s, width, trials, seed, method, first_trial, threads, all_nodes)
 
 
 def sample_pairs(
-    skeleton: Skeleton,
+    s: Skeleton,
     pairs: ArrayLike,
     width: Width,
     trials: int,
@@ -90,18 +88,18 @@ def sample_pairs(
     `pairs` has shape (P, 2, n, d), such as ``[sim.pair(rho) for rho in rhos]``. The pairs share their normals, which
     makes each further pair cheap. Each pair's law is exact, but pairs are neither independent nor one network's.
     """
-    checked = as_pairs(skeleton, pairs)
+    checked = as_pairs(s, pairs)
     count = len(checked)
 
     def sampler(widths: tuple[int, ...]) -> "Claim3 | Networks":
         if method == "weights":
             first = 2 * np.arange(count)[:, None]
             points = checked.reshape(2 * count, *checked.shape[2:])
-            return Networks(skeleton, widths, points, *(np.add(first, side).ravel() for side in ([0, 0, 1], [0, 1, 1])))
-        return _claim3().of_pairs(skeleton, widths, pair_correlations(checked))
+            return Networks(s, widths, points, *(np.add(first, side).ravel() for side in ([0, 0, 1], [0, 1, 1])))
+        return _claim3().of_pairs(s, widths, pair_correlations(checked))
 
     return _sample(
-        sampler, {"pairs": count}, (count, 3), skeleton, width, trials, seed, method, first_trial, threads, all_nodes
+        sampler, {"pairs": count}, (count, 3), s, width, trials, seed, method, first_trial, threads, all_nodes
     )
 
 

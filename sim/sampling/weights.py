@@ -14,17 +14,17 @@ from sim.sampling.cost import Width, working_bytes
 from sim.sampling.streams import stream_key
 
 
-def network_features(skeleton: Skeleton, x: ArrayLike, width: Width, seed: int = 0, trial: int = 0) -> np.ndarray:
+def network_features(s: Skeleton, x: ArrayLike, width: Width, seed: int = 0, trial: int = 0) -> np.ndarray:
     """Return Ψ_w(x), a random network's last layer over √r, with shape (m, r).
 
     The weights depend on the seed and the trial but not on the points, so two calls evaluate the same network. Its
     Gram matrix is that trial of ``sample_kernels(..., method="weights")``.
     """
-    points, widths = as_points(skeleton, x), skeleton.node_widths(width)
-    needed = working_bytes(skeleton, widths, points=len(points), method="weights")
+    points, widths = as_points(s, x), s.node_widths(width)
+    needed = working_bytes(s, widths, points=len(points), method="weights")
     require_memory(needed, "A network with explicit weights", "Use a smaller width or fewer points.")
-    key = stream_key(skeleton, widths, seed)
-    *_, output = representations(skeleton, points, widths, key, whole_number("trial", trial, minimum=0))
+    key = stream_key(s, widths, seed)
+    *_, output = representations(s, points, widths, key, whole_number("trial", trial, minimum=0))
     return output
 
 

@@ -121,11 +121,11 @@ def test_features_belong_to_one_network_whatever_the_points():
         ({"x": [[np.nan, 1.0], [1.0, 0.0]]}, "NaN|finite"),
         ({"trials": 1e13}, "needs 320 TB of memory"),
         ({"width": 8e6, "method": "weights"}, "needs .*B of memory.*claim3"),
-        ({"skeleton": sim.mlp(2)}, "no activation"),
+        ({"s": sim.mlp(2)}, "no activation"),
     ],
 )
 def test_bad_input_names_its_cause(change, message):
-    request = {"skeleton": sim.mlp(2, "relu"), "x": sim.pair(0.5), "width": 8, "trials": 2} | change
+    request = {"s": sim.mlp(2, "relu"), "x": sim.pair(0.5), "width": 8, "trials": 2} | change
     with pytest.raises(sim.InputError, match=message):
         sim.sample_kernels(**request)
 

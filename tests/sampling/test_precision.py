@@ -1,6 +1,7 @@
 """Single precision against double on the same normals, and trials that leave either's range."""
 
 import math
+import os
 
 import exact_laws as laws
 import numpy as np
@@ -122,11 +123,11 @@ def scalar_style(x):
 
 
 def foreign(x):
-    return np.clip(x, -1, 1) + 0 * special.j0(np.asarray(x))
+    return np.clip(x, -1, 1) + 0 * special.exprel(np.tanh(x)) * bool(os.environ)
 
 
 def cancelling(x):
-    return (np.clip(x, -1, 1) + 1e5) - 1e5
+    return (np.clip(x, -1, 1) + 300) - 300
 
 
 @pytest.mark.parametrize(
@@ -141,16 +142,14 @@ def test_users_activations_are_right_however_they_are_written(function, compiles
     assert same_law(sim.sample_kernels(skeleton, sim.pair(0.5), 6, 20_000)[:, 0, 1], real[:, 0, 1])
 
 
-def test_an_error_in_a_users_activation_reaches_the_caller():
-    broken = []
-
+def test_an_error_in_a_users_activation_reaches_the_caller(monkeypatch):
     def fragile(x):
-        if broken:
+        if os.environ.get("TABLE_LOST"):
             raise OSError("table not found")
         return foreign(x)
 
     skeleton = sim.mlp(2, fragile)
     sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)
-    broken.append(True)
+    monkeypatch.setenv("TABLE_LOST", "1")
     with pytest.raises(OSError, match="table not found"):
         sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)

@@ -64,7 +64,10 @@ _SWEEP_OPTIONS = {
         "cluster.mode=driver (the default) runs a driver job that starts worker jobs.\n"
         "cluster.mode=array runs a job array, which needs no network between nodes.\n"
     ),
-    "width": "",
+    "width": (
+        "  --budget S      core-seconds that each search may use (default 60)\n\n"
+        "precision=0.02 is the relative half-width to reach. widths, trials, store and cluster are not used.\n"
+    ),
 }
 
 
@@ -106,6 +109,8 @@ def _dispatch(argv: list[str]) -> int:
     elif command in _SWEEP_OPTIONS and {"-h", "--help"} & set(args):
         summary = COMMANDS[command][0].upper() + COMMANDS[command][1:]
         print(_SWEEP_HELP.format(command=command, summary=summary, options=_SWEEP_OPTIONS[command]), end="")
+    elif command == "run" and any(arg.startswith("--frozen=") for arg in args):
+        return importlib.import_module("sim.cli.submit").run_frozen(args)
     else:
         return importlib.import_module(f"sim.cli.{command}").main(args)
     return 0

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from sim.errors import InputError, unknown, whole_number
 
@@ -40,12 +40,17 @@ class ClusterConfig(BaseModel):
     tls_ca_file: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
-    patience: float = 60
+    patience: PositiveFloat = 60
 
     @property
     def job_cores(self) -> int:
         """The cores of one batch job."""
         return self.cores or _CORES_PER_JOB
+
+    @property
+    def total_cores(self) -> int:
+        """The most cores that the batch jobs hold at once."""
+        return self.jobs * self.job_cores
 
     @property
     def job_megabytes(self) -> int:

@@ -25,7 +25,7 @@ _START_SECONDS = 120
 
 
 def serve_if_worker(config: ClusterConfig) -> None:
-    """Return on rank 0. On any other, work for rank 0 until it exits, and then exit. Call it before touching a store."""
+    """Return on rank 0. On any other, work for rank 0 and exit with it. Call this before touching a store."""
     config.require_extra()
     if _world().rank == 0:
         return

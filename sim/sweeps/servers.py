@@ -48,7 +48,7 @@ def new_credentials() -> str:
 
 
 def security(credentials: str) -> distributed.Security:
-    """Return the TLS settings under which every peer must hold `credentials`."""
+    """Return the TLS settings under which every peer must hold `credentials`: PEM text, or the path to it."""
     roles = {
         f"tls_{role}_{part}": credentials for role in ("client", "scheduler", "worker") for part in ("cert", "key")
     }
@@ -82,27 +82,31 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @contextmanager
-def private_settings() -> Iterator[None]:
+def private_settings(log_level: int = logging.CRITICAL) -> Iterator[None]:
     """Give the servers of this process a private scratch folder, and keep their logs and profiler quiet."""
     with (
         tempfile.TemporaryDirectory(prefix="skelsim-", ignore_cleanup_errors=True) as scratch,
         dask.config.set({"temporary-directory": scratch, "distributed.worker.profile.enabled": False}),
-        silence_logging_cmgr(logging.CRITICAL),
+        silence_logging_cmgr(log_level),
     ):
         yield
 
 
 class Roll(distributed.SchedulerPlugin):
-    """The names of the workers that have ever joined, and of those that have finished a task."""
+    """The names of the workers that have ever joined, of those that have finished a task, and of those that left."""
 
     def __init__(self) -> None:
         self.joined: set[object] = set()
         self.productive: set[object] = set()
+        self.left: set[object] = set()
         self._names: dict[str, object] = {}
 
     def add_worker(self, scheduler: distributed.Scheduler, worker: str) -> None:
         self._names[worker] = scheduler.workers[worker].name
         self.joined.add(self._names[worker])
+
+    def remove_worker(self, scheduler: distributed.Scheduler, worker: str, **details: Any) -> None:
+        self.left.add(self._names.pop(worker, None))
 
     def transition(self, key: Any, start: str, finish: str, *args: Any, **details: Any) -> None:
         if finish == "memory":

@@ -46,6 +46,8 @@ class Cluster:
             self._inspect_workers()
             try:
                 yield self
+            except RunError:
+                raise
             except Exception:
                 self._inspect_workers()  # a task on an unfit worker can fail before `check` names the cause
                 raise

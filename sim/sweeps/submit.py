@@ -1,0 +1,129 @@
+"""Turn a sweep into batch jobs that need nobody to stay logged in.
+
+A job may start days later, so it runs the sweep as it was built at submission, kept in the job's private folder.
+"""
+
+import os
+import pickle
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from sim.errors import InputError, RunError
+from sim.resources import format_bytes
+from sim.sweeps.batch_systems import SYSTEMS
+from sim.sweeps.cells import Sweep
+from sim.sweeps.cluster_config import BATCH_KINDS, ClusterConfig
+from sim.sweeps.draft import remaining
+from sim.sweeps.job_scripts import BatchJob, job_script, new_job_folder
+from sim.sweeps.layout import Costs, Layout, check_resources
+from sim.sweeps.progress import format_duration
+
+FROZEN_FLAG = "--frozen="
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Checked sweeps as the jobs will run them, with the arguments of `skelsim run` that describe them."""
+
+    cluster: ClusterConfig
+    sweeps: list[Sweep]
+    args: list[str]
+    shares: int  # the members of the job array; 0 without one
+
+    def jobs(self, *options: str) -> list[BatchJob]:
+        """Return the jobs, each of which starts when the one before has ended."""
+        command = ("sim", "run", *self.args, *options)
+        if self.cluster.mode == "driver":
+            return [BatchJob("driver", "Drives a sweep: starts worker jobs, then writes the report.", command, 1)]
+        cores = self.cluster.job_cores
+        array = BatchJob("share", "Each member draws its share of a prepared store.", command, cores, self.shares)
+        finish = BatchJob("finish", "After the array: draws what it left, then writes the report.", command, cores)
+        return [array, finish] if self.shares else [finish]
+
+    def scripts(self, folder: Path, *options: str) -> dict[Path, str]:
+        """Return each job's script, by its path in `folder`."""
+        store = self.sweeps[0].config.store
+        return {folder / f"{job.name}.sh": job_script(job, self.cluster, store, folder) for job in self.jobs(*options)}
+
+    def send(self) -> dict[str, Path]:
+        """Write and queue the scripts, and return their paths by job id. If one is refused, none stays queued."""
+        system, folder = SYSTEMS[self.cluster.kind], new_job_folder(self.sweeps[0].config.store)
+        frozen = folder / "sweep.pickle"
+        with frozen.open("wb") as file:
+            pickle.dump((version("skelsim"), self.args), file)
+            pickle.dump(self.sweeps, file)
+        queued: dict[str, Path] = {}
+        for path, script in self.scripts(folder, f"{FROZEN_FLAG}{frozen}").items():
+            try:
+                path.write_text(script, errors="surrogateescape")
+                queued[system.submit(path, after=next(reversed(queued), None))] = path
+            except BaseException:
+                for job_id in queued:
+                    system.cancel(job_id)
+                raise
+        return queued
+
+
+def prepare_submission(sweeps: list[Sweep], args: list[str]) -> Submission:
+    """Check the sweeps against their stores and the size of a job. Nothing is written."""
+    cluster = sweeps[0].config.cluster
+    if any(sweep.config.cluster != cluster for sweep in sweeps):
+        raise InputError("The jobs of one --multirun submission must share their cluster settings.")
+    if cluster.kind == "local":
+        cluster, args = cluster.model_copy(update={"kind": "slurm"}), [*args, "cluster=slurm"]
+    if cluster.kind not in BATCH_KINDS:
+        raise InputError(
+            f"`skelsim submit` needs cluster=slurm, pbs, sge or lsf. Use `skelsim run` for {cluster.kind}."
+        )
+    sweeps = _with(sweeps, cluster=cluster)
+    pieces = sum(max(layout.chunks, 1) for sweep in sweeps for layout in _checked(sweep) if layout.seconds)
+    if cluster.mode == "driver":
+        return Submission(cluster, sweeps, args, 0)
+    on_node = _with(sweeps, cluster=ClusterConfig(cores=cluster.job_cores), allow_long=True)
+    args = [arg for arg in args if not arg.startswith(("cluster=", "cluster."))]
+    args += ["cluster=local", f"cluster.cores={cluster.job_cores}", "allow_long=true"]
+    return Submission(cluster, on_node, args, min(cluster.jobs, pieces))
+
+
+def thaw(frozen: Path, args: list[str]) -> list[Sweep]:
+    """Return the sweeps of a submission, for a job that was started with these arguments."""
+    with frozen.open("rb") as file:
+        if os.fstat(file.fileno()).st_uid != os.getuid():  # a pickle is code
+            raise InputError(f"{frozen} belongs to another user, so it is not loaded. Submit the sweep yourself.")
+        submitted_version, submitted_args = pickle.load(file)
+        if submitted_version != version("skelsim"):
+            raise RunError(f"This job was submitted with skelsim {submitted_version}, since replaced. Submit it again.")
+        if args != submitted_args:
+            raise InputError(f"The arguments have changed since submission. Remove {FROZEN_FLAG}... to run them.")
+        sweeps: list[Sweep] = pickle.load(file)
+    return sweeps
+
+
+def _with(sweeps: list[Sweep], **settings: object) -> list[Sweep]:
+    return [replace(sweep, config=sweep.config.model_copy(update=settings)) for sweep in sweeps]
+
+
+def _checked(sweep: Sweep) -> list[Layout]:
+    config, layouts = sweep.config, remaining(sweep)
+    if config.cluster.mode == "array" and config.stop != "never":
+        raise InputError(f"stop={config.stop} needs one driver. Use cluster.mode=driver, or stop=never.")
+    check_resources(config, sweep.cells, layouts)
+    check_job_size(sweep, layouts)
+    return layouts
+
+
+def check_job_size(sweep: Sweep, layouts: list[Layout]) -> None:
+    """Refuse jobs that would be killed before they finish a chunk, however often they were submitted."""
+    cluster = sweep.config.cluster
+    at_once = min(cluster.job_cores, sum(layout.chunks for layout in layouts))
+    if (memory := at_once * max(layout.memory for layout in layouts)) > cluster.job_megabytes * 2**20:
+        raise InputError(
+            f"A job needs {format_bytes(memory)} of memory for its {at_once} tasks, but cluster.memory is "
+            f"{cluster.memory}. Raise it, or lower cluster.cores."
+        )
+    seconds = max(Costs(cell, sweep.config.method, nodes=False).trial_seconds for cell in sweep.cells)
+    if seconds > cluster.job_seconds:
+        raise InputError(
+            f"One trial takes about {format_duration(seconds)}, but cluster.walltime is {cluster.walltime}. Raise it."
+        )

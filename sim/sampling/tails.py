@@ -2,7 +2,8 @@
 
 import math
 import sys
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,21 +13,27 @@ from sim.errors import positive, probability, whole_number
 from sim.estimate import Estimate
 from sim.mathematics.exact import exact_kernel
 from sim.mathematics.first_order import Width, single_pair
+from sim.mathematics.points import as_points
 from sim.mathematics.skeleton import Skeleton
 from sim.mathematics.suprema import growth_rate, supremum, value_range
 from sim.resources import usable_cores
-from sim.sampling.kernels import sample_kernels
+from sim.sampling.kernels import sample_pairs
 from sim.sampling.streams import stream_key
+from sim.sampling.tails_linear import Fluctuations
 from sim.sampling.tails_tilt import Network, Path
-from sim.sampling.tails_weights import exact_trials, saddlepoint_trials
 
 FEWEST_EFFECTIVE = 50
 SADDLEPOINT_WIDTH = 2**14
-_LARGEST_NEGLECT = 0.02  # the saddlepoint method is used only where the terms it drops are smaller than this
+_LEAST_EFFICIENCY = 0.015  # a tilt that wastes more trials than this fits badly, and more trials would not mend it
+_LARGEST_SOFTNESS = 0.5
+_LARGEST_NEGLECT = 0.05  # the saddlepoint method is used only where the terms it drops are smaller than this
 _MOST_NEURONS = 10**7  # in one trial, for the methods that draw each of them
-_COMMON_RATE = 2.0  # an event this likely is simply counted
-_RELIABLE_RATE = 40.0  # up to here the tilt usually gives enough effective samples
-_NEGLIGIBLE_RATE = 20.0  # a tail whose rate is this far above the other's is left out
+_COUNTED_NEURONS = 10**5  # counting may draw this many neurons for each trial that was asked for
+
+# A path of this rate has a probability of about exp(-rate).
+_COMMON_RATE = 2.0  # likelier events are simply counted
+_RETREAT_RATE = 30.0  # where a bound is sought when there is no estimate
+_NEGLIGIBLE_RATE = 20.0  # a tail this far behind the other is left out
 _UNDERFLOW_RATE = 2000.0
 
 
@@ -56,14 +63,14 @@ def tail_probability(
     confidence: float = 0.95,
     threads: int | None = None,
 ) -> TailEstimate:
-    """Estimate P(|κ_w - κ_S| > ε) for the pair x. The default trials give about 3% standard error at 1e-12.
+    """Estimate P(|κ_w - κ_S| > ε) for the pair x. The default trials give a standard error under 4% at 1e-12.
 
     The result depends on the seed, never on `threads`.
     """
     widths, epsilon = s.node_widths(width), positive("epsilon", epsilon)
     problem = _Problem(
-        Network(s, widths, single_pair(s, x)),
-        x,
+        Network(s, np.array(widths, float), single_pair(s, x)),
+        as_points(s, x),
         float(exact_kernel(s, x)[0, 1]),
         whole_number("trials", trials),
         seed,
@@ -74,10 +81,26 @@ def tail_probability(
     return problem.solve(epsilon)
 
 
+class _Tail(NamedTuple):
+    side: int
+    path: Path
+    trials: int
+
+
+def _no_estimate(reason: str, effective: float = 0.0) -> TailEstimate:
+    return TailEstimate(math.nan, 0.0, 1.0, effective, "importance sampling", reason)
+
+
+def _too_soft(models: list[Fluctuations], *, fixed_z: bool) -> bool:
+    """Say whether a tail that carries weight has weights that are too heavy for their standard error to hold."""
+    limit = min(model.path.rate for model in models) + _NEGLIGIBLE_RATE / 4
+    return any(model.softness(fixed_z=fixed_z) > _LARGEST_SOFTNESS for model in models if model.path.rate < limit)
+
+
 @dataclass(frozen=True)
 class _Problem:
     network: Network
-    x: ArrayLike = field(repr=False)
+    points: np.ndarray
     kappa: float
     trials: int
     seed: int
@@ -91,113 +114,152 @@ class _Problem:
             return TailEstimate(0.0, 0.0, 0.0, math.inf, "impossible")
         for activation in dict.fromkeys(self.network.skeleton.activations):
             if math.isinf(growth_rate(activation)):
-                why = f"{activation.name} grows faster than linearly, so its tail comes from one huge neuron."
-                return self._counted(epsilon, f"{why} No exponential tilt finds that.")
+                why = f"{activation.name} grows faster than linearly, so its tail comes from one huge neuron"
+                return self._counted(epsilon, f"{why}, which no exponential tilt finds.")
         found, rate = self._tilted(epsilon)
-        if found and not found.reason:
+        if not found.reason or found.method == "counting":
             return found
-        why = found.reason if found else "No usable tilt of the neurons reaches this deviation."
-        smaller = epsilon
-        for _ in range(12):
-            if rate <= _RELIABLE_RATE:
+        countable = self._affordable_trials()
+        if rate > math.log(countable) and (bound := self._bound(epsilon, rate, math.log(countable))):
+            return replace(found, high=bound.high, reason=f"{found.reason} {bound.reason}")
+        return self._counted(epsilon, found.reason)
+
+    def _bound(self, epsilon: float, rate: float, least_rate: float) -> TailEstimate | None:
+        """Shrink ε until its probability can be estimated, or is no longer small enough to be of use."""
+        for _ in range(16):
+            epsilon *= math.sqrt(np.clip(_RETREAT_RATE / rate, 0.05, 0.6))
+            found, rate = self._tilted(epsilon)
+            if not found.reason:
+                return replace(found, reason=f"The upper bound is that for ε = {epsilon:.3g}.")
+            if rate < least_rate:
                 break
-            smaller *= max(0.25, math.sqrt(_RELIABLE_RATE / 2 / rate))
-            bound, rate = self._tilted(smaller)
-            if bound and not bound.reason:
-                why += f" The upper bound is that for ε = {smaller:.3g}."
-                effective = found.effective_samples if found else 0.0
-                return replace(bound, value=math.nan, low=0.0, effective_samples=effective, reason=why)
-        return self._counted(epsilon, why)
+        return None
 
     def _sides(self, epsilon: float) -> list[int]:
         """Return the signs of the deviations beyond ε that the range of σ(X)σ(Y) at the output allows."""
         output = self.network.skeleton.activations[-1]
         with np.errstate(all="ignore"):
             along, across = self.network.limit.sigmas[-1] if math.isfinite(self.network.limit.kernel) else (1, 1)
-            products = np.nan_to_num(np.outer(*[value_range(output)] * 2), posinf=np.inf, neginf=-np.inf)
+            products = np.nan_to_num(np.outer(value_range(output), value_range(output)), posinf=np.inf, neginf=-np.inf)
         low, high = products.min(), products.max()
         if not along or not across:  # the points are opposite or identical in every network
             sign = 1.0 if along else -1.0
-            low, high = (side * supremum(lambda z, k=side: k * output(z) * output(sign * z)) for side in (-1, 1))
+            low, high = (
+                -supremum(lambda z: -output(z) * output(sign * z)),
+                supremum(lambda z: output(z) * output(sign * z)),
+            )
         return [side for side, room in ((1, high - self.kappa), (-1, self.kappa - low)) if room > epsilon]
 
-    def _tilted(self, epsilon: float) -> tuple[TailEstimate | None, float]:
-        """Return the estimate by tilting, where one is worth making, and the rate of the likelier tail."""
+    def _tails(self, epsilon: float) -> list[_Tail]:
+        """Return the tails that matter, each with its share of the trials; none if one of them has no path."""
         sides = self._sides(epsilon)
         paths = {side: path for side in sides if (path := self.network.likeliest(side * epsilon))}
         rate = min((path.rate for path in paths.values()), default=math.inf)
-        if not paths or not all(side in paths or self._negligible(side * epsilon, rate) for side in sides):
-            return None, math.inf
-        paths = {side: path for side, path in paths.items() if path.rate < rate + _NEGLIGIBLE_RATE}
-        chances = np.maximum([math.exp(rate - path.rate) for path in paths.values()], 0.1)
-        counts = dict(zip(paths, np.ceil(self.trials * chances / chances.sum()).astype(int).tolist(), strict=True))
-        if self.network.widths.min() >= SADDLEPOINT_WIDTH and (found := self._saddlepoint(paths, counts, epsilon)):
+        for side in set(sides) - set(paths):
+            nearer = (self.network.likeliest(part * side * epsilon) for part in (0.85, 0.7, 0.5, 0.3, 0.1))
+            if not paths or not next((path.rate for path in nearer if path), 0.0) > rate + _NEGLIGIBLE_RATE:
+                return []
+        kept = {side: path for side, path in paths.items() if path.rate < rate + _NEGLIGIBLE_RATE}
+        shares = {side: max(0.1, math.exp(rate - path.rate)) for side, path in kept.items()}
+        unit = self.trials / sum(shares.values())
+        return [_Tail(side, path, math.ceil(unit * shares[side])) for side, path in kept.items()]
+
+    def _tilted(self, epsilon: float) -> tuple[TailEstimate, float]:
+        """Return the estimate by the method that suits, and the rate of the likelier tail."""
+        if not (tails := self._tails(epsilon)):
+            return _no_estimate("No tilt of the neurons reaches this deviation."), math.inf
+        rate, widths = min(tail.path.rate for tail in tails), self.network.widths
+        models = [Fluctuations(self.network, tail.path) for tail in tails]
+        if widths.min() >= SADDLEPOINT_WIDTH and (found := self._saddlepoint(tails, models, epsilon)):
             return found, rate
-        if rate < _COMMON_RATE or self.network.widths.sum() > _MOST_NEURONS:
-            return self._counted(epsilon, "The saddlepoint method is not accurate on this network."), 0.0
-        tails = [
-            exact_trials(self.network, path, side, self.kappa + side * epsilon, counts[side], self.key, self.threads)
-            for side, path in paths.items()
-        ]
-        return self._combined(tails, "importance sampling", 0.0), rate
+        if rate < _COMMON_RATE:
+            return self._counted(epsilon, "The deviation is too common for a tilt to help."), rate
+        if _too_soft(models, fixed_z=True):
+            return _no_estimate("The network can reach this deviation in several ways, and one tilt misses some."), rate
+        if widths.sum() > _MOST_NEURONS:
+            return _no_estimate("The saddlepoint method is not accurate on this network."), rate
+        from sim.sampling.tails_draws import tilted_trials  # numba is slow to import, and wide networks never need it
 
-    def _negligible(self, deviation: float, rate: float) -> bool:
-        """Say whether even a part of a deviation that no tilt reaches is far less likely than exp(-rate)."""
-        nearer = (self.network.likeliest(part * deviation) for part in (0.85, 0.7, 0.5, 0.3, 0.1))
-        return next((path.rate for path in nearer if path), 0.0) > rate + _NEGLIGIBLE_RATE
+        estimates = []
+        for side, path, trials in tails:
+            kernels, log_weights = tilted_trials(self.network, path, side, trials, self.key, self.threads)
+            estimates.append(np.where(side * (kernels - self.kappa) <= epsilon, -np.inf, log_weights))
+        return self._combined(estimates, "importance sampling", 0.0), rate
 
-    def _saddlepoint(self, paths: dict[int, Path], counts: dict[int, int], epsilon: float) -> TailEstimate | None:
+    def _saddlepoint(self, tails: list[_Tail], models: list[Fluctuations], epsilon: float) -> TailEstimate | None:
         """Return the estimate with its interval widened by what the method neglects, unless that is too much."""
-        rate = min(path.rate for path in paths.values())
-        allowance = max(map(self._rule_error, paths.values()))
-        if not allowance < 0.25 * (1 + rate):
+        rate = min(tail.path.rate for tail in tails)
+        underflows = rate > _UNDERFLOW_RATE  # then a few trials are enough: they only measure what is neglected
+        allowance = max(self._rule_error(tail.path) for tail in tails)
+        if allowance > (rate / 4 if underflows else 0.02 + rate / 1000) and self.network.fineness == 1:
+            finer = replace(self, network=replace(self.network, fineness=4))
+            tails = finer._tails(epsilon)
+            models = [Fluctuations(finer.network, tail.path) for tail in tails]
+            return finer._saddlepoint(tails, models, epsilon) if tails else None
+        if _too_soft(models, fixed_z=False):
             return None
-        # Past float64's range the trials only measure what is neglected, and a few are enough for that.
-        counts = dict.fromkeys(paths, 256) if rate > _UNDERFLOW_RATE else counts
         drawn = [
-            saddlepoint_trials(self.network, p, side, epsilon, counts[side], self.key) for side, p in paths.items()
+            model.trials(side, epsilon, 256 if underflows else trials, self.key)
+            for (side, _, trials), model in zip(tails, models, strict=True)
         ]
         neglected = max(size for _, size in drawn)
-        if not neglected < _LARGEST_NEGLECT:
+        if not (neglected < _LARGEST_NEGLECT and allowance < (1 + rate) / 4):
             return None
-        if rate > _UNDERFLOW_RATE:
+        if underflows:
             return TailEstimate(0.0, 0.0, sys.float_info.min, math.inf, "saddlepoint")
-        return self._combined([tail for tail, _ in drawn], "saddlepoint", allowance + neglected)
+        allowance += neglected + 1.5 * math.sqrt(neglected / (1 + rate))  # the second term is the skewness's
+        return self._combined([estimates for estimates, _ in drawn], "saddlepoint", allowance)
 
     def _rule_error(self, path: Path) -> float:
         """Bound the error in log P that comes from quadrature, and from the gaps between the values of a jump."""
         network, output = self.network, self.network.skeleton.activations[-1]
-        fine, fine_limit = (network.follow(each.tilts, fineness=2) for each in (path, network.limit))
-        moved = (fine.kernel - fine_limit.kernel) - (path.kernel - network.limit.kernel)
+        finer = replace(network, fineness=network.fineness + min(network.fineness, 2))
+        fine = finer.follow(path.tilts)
+        moved = (fine.kernel - finer.limit.kernel) - (path.kernel - network.limit.kernel)
         error = fine.rate - path.rate - network.widths[-1] * path.tilts[-1, 0] * moved
         gap = 0.0 if output.continuous else float(np.ptp(output(np.linspace(-4, 4, 81)))) ** 2
-        return 2 * abs(error) + gap * abs(path.tilts[-1, 0])
+        return 3 * abs(error) + gap * abs(path.tilts[-1, 0])
 
-    def _combined(self, tails: list[np.ndarray], method: str, allowance: float) -> TailEstimate:
-        """Add up the tails' means. The interval is normal on the scale of log P, and `allowance` wider each way."""
-        top = max(float(tail.max()) for tail in tails)
-        parts = [np.exp(tail - top) / len(tail) for tail in tails] if math.isfinite(top) else []
+    def _combined(self, estimates: list[np.ndarray], method: str, allowance: float) -> TailEstimate:
+        """Add the tails' means, given as logarithms. The interval is normal in log P, widened by `allowance`."""
+        top = max(float(tail.max()) for tail in estimates)
+        parts = [np.exp(tail - top) / len(tail) for tail in estimates] if math.isfinite(top) else []
         total = sum(float(part.sum()) for part in parts)
         effective = total**2 / sum(float(np.sum(part**2)) for part in parts) if parts else 0.0
-        if not effective >= FEWEST_EFFECTIVE:
-            why = f"The effective sample size is {effective:.1f} in {self.trials:,} trials, and {FEWEST_EFFECTIVE} are needed."
-            return TailEstimate(math.nan, 0.0, 1.0, effective, method, why)
+        if not effective >= (needed := max(FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * self.trials)):
+            why = f"The effective sample size is {effective:.0f} of {self.trials:,}, under the {needed:.0f} needed."
+            return _no_estimate(why, effective)
         error = math.sqrt(sum(float(part.var()) * len(part) for part in parts)) / total
         reach = allowance - float(special.ndtri(self.miss / 2)) * error
         value, low, high = (math.exp(min(0.0, top + math.log(total) + shift)) for shift in (0.0, -reach, reach))
         return TailEstimate(value, low, max(high, sys.float_info.min), effective, method)
 
+    def _affordable_trials(self) -> int:
+        return self.trials * int(np.clip(_COUNTED_NEURONS / self.network.widths.sum(), 1, 1000))
+
+    def _exceedances(self, epsilon: float, first: int, trials: int) -> int:
+        s, widths, hits = self.network.skeleton, tuple(map(int, self.network.widths)), 0
+        for done in range(0, trials, 2**18):
+            count = min(2**18, trials - done)
+            kernels = sample_pairs(
+                s, [self.points], widths, count, self.seed, first_trial=first + done, threads=self.threads
+            )
+            hits += int(np.count_nonzero(np.abs(kernels[:, 0, 1] - self.kappa) > epsilon))
+        return hits
+
     def _counted(self, epsilon: float, why: str) -> TailEstimate:
         """Count plain trials, with Clopper and Pearson's interval. `why` tells what kept the tilt from serving."""
-        widths = tuple(map(int, self.network.widths))
-        if sum(widths) > _MOST_NEURONS:
+        if self.network.widths.sum() > _MOST_NEURONS:
             why += f" A trial of more than {_MOST_NEURONS:,} neurons is too long to draw in full."
             return TailEstimate(math.nan, 0.0, 1.0, 0.0, "counting", why)
-        kernels = sample_kernels(self.network.skeleton, self.x, widths, self.trials, self.seed, threads=self.threads)
-        hits = int(np.count_nonzero(np.abs(kernels[:, 0, 1] - self.kappa) > epsilon))
-        low = float(special.betaincinv(hits, self.trials - hits + 1, self.miss / 2)) if hits else 0.0
-        high = float(special.betainccinv(hits + 1, self.trials - hits, self.miss / 2)) if hits < self.trials else 1.0
+        # A pilot run sizes the count for a thousand exceedances. It is then discarded, which keeps the interval exact.
+        pilot = math.ceil(self.trials / 10)
+        wanted = math.ceil(1000 * pilot / (self._exceedances(epsilon, 0, pilot) or 1e-9))
+        trials = max(self.trials, min(wanted, self._affordable_trials()))
+        hits = self._exceedances(epsilon, pilot, trials)
+        low = float(special.betaincinv(hits, trials - hits + 1, self.miss / 2)) if hits else 0.0
+        high = float(special.betainccinv(hits + 1, trials - hits, self.miss / 2)) if hits < trials else 1.0
         if hits >= FEWEST_EFFECTIVE:
-            return TailEstimate(hits / self.trials, low, high, hits, "counting")
-        why += f" Plain sampling saw {hits} exceedances in {self.trials:,} trials, and an estimate needs {FEWEST_EFFECTIVE}."
-        return TailEstimate(math.nan, low, high, hits, "counting", why.strip())
+            return TailEstimate(hits / trials, low, high, hits, "counting")
+        why += f" {hits} of {trials:,} plain trials exceeded ε, under the {FEWEST_EFFECTIVE} needed."
+        return TailEstimate(math.nan, low, high, hits, "counting", why)

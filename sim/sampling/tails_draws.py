@@ -1,22 +1,29 @@
-"""Draw a node's neurons from tilted cells, one trial a lane, with their exact likelihood ratio.
+"""Draw every neuron of a network from its tilted cells, one trial a lane, with the exact likelihood ratio.
 
 A neuron picks its cell by Walker's alias method, then a point from the normal law within that cell: a uniform angle
 and, for half the squared radius, a truncated exponential. Its likelihood ratio is then the cell's p/q.
 """
 
 import math
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sim.jit import compiled, inner
+from sim.mathematics.activation import Activation
+from sim.resources import require_memory
+from sim.sampling.activation_code import entry_points
 from sim.sampling.elementary import scaled_log, sine_and_cosine
 from sim.sampling.lanes import LANES, buffer, call, fma, lanewise, load, store
 from sim.sampling.normals import STATE_VECTORS, start_streams, xoshiro
-from sim.sampling.tails_tilt import SECTORS, Tilted
+from sim.sampling.slots import assign_slots
+from sim.sampling.tails_tilt import SECTORS, Network, Path, Tilted
 
 _CELL_BITS = 12
 _BLOCK = 16  # vectors of neurons at a time
+_SLICE_NEURONS = 2**22  # work between two chances to see Ctrl-C
+_FIRST_STRAND = 2**31  # the plain sampler's strands lie below it
 
 
 class Table(NamedTuple):
@@ -29,8 +36,53 @@ class Table(NamedTuple):
     sectors: np.ndarray  # the first angle, and the width
 
 
-def table(cells: Tilted) -> Table:
-    """Lay the cells out for `draw`."""
+class _Node(NamedTuple):
+    activation: Activation
+    width: int
+    table: Table
+    code: int
+    strand: int
+
+
+def tilted_trials(
+    network: Network, path: Path, side: int, trials: int, key: np.ndarray, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each trial's K12 and its log likelihood ratio. Each `side`, 1 or -1, has random numbers of its own."""
+    s, padded, slots = network.skeleton, trials + -trials % LANES, assign_slots(network.skeleton)
+    require_memory(24 * padded * (max(slots) + 12), f"Importance sampling of {trials:,} trials", "Use fewer trials.")
+    inputs = np.where([False, True, False], network.correlations[:, None], 1.0)[..., None]
+    kernels, log_weights = np.empty((max(slots) + 1, 3, padded)), np.zeros(padded)
+    with (
+        entry_points(s.activations, np.dtype(np.float32), full_range=False) as code,
+        ThreadPoolExecutor(threads) as pool,
+    ):
+        for index, (node, activation) in enumerate(zip(s.nodes, s.activations, strict=True)):
+            parents = (inputs[p] if p < s.inputs else kernels[slots[p - s.inputs]] for p in node.parents)
+            sigma = (1 - s.bias) / len(node.parents) * sum(parents, np.zeros((3, padded))) + s.bias
+            table = _table(network.cells(index, path.sigmas[index], path.tilts[index]))
+            job = _Node(
+                activation, int(network.widths[index]), table, code[index], _FIRST_STRAND + 2 * index + (side > 0)
+            )
+            kernels[slots[index]], log_ratios = _node_kernels(job, sigma, key, pool)
+            log_weights += log_ratios
+    return kernels[slots[-1], 1, :trials], log_weights[:trials]
+
+
+def _node_kernels(node: _Node, sigma: np.ndarray, key: np.ndarray, pool: Executor) -> tuple[np.ndarray, np.ndarray]:
+    """Return (K11, K12, K22) and the log likelihood ratio of each trial, given its (Σ11, Σ12, Σ22)."""
+    deviations, product = np.sqrt(sigma[::2]), np.sqrt(sigma[0] * sigma[2])
+    rho = np.divide(sigma[1], product, out=np.zeros_like(product), where=product > 0).clip(-1, 1)
+    along, across, ones = np.sqrt((1 + rho) / 2), np.sqrt((1 - rho) / 2), np.ones_like(deviations)
+    # A homogeneous activation is applied at unit variance, which keeps any depth within float32.
+    before, after = (ones, deviations) if node.activation.homogeneous else (deviations, ones)
+    factors = np.stack([along, across, along, -across]) * before[[0, 0, 1, 1]]
+    step = LANES * math.ceil(_SLICE_NEURONS / LANES / node.width)
+    slices = pool.map(lambda first: _sums(node, key, first, factors[:, first : first + step]), range(0, len(rho), step))
+    sums = np.hstack(list(slices))
+    return sums[:3] * after[[0, 0, 1]] * after[[0, 1, 1]] * (node.activation.scale**2 / node.width), sums[3]
+
+
+def _table(cells: Tilted) -> Table:
     beyond = np.cumsum(cells.ring_weights[::-1])[::-1]
     rings = np.stack([np.abs(2 * np.log(beyond)), cells.ring_weights / beyond], axis=1)
     sectors = np.stack([np.cumsum(cells.sector_widths) - cells.sector_widths - math.pi / 2, cells.sector_widths], 1)
@@ -55,21 +107,19 @@ def _pair_up(chances: np.ndarray, order: np.ndarray, alias: np.ndarray) -> None:
         chances[order[donor]] -= 1 - chances[slot]
 
 
-def draw(
-    cells: Table, code: int, key: np.ndarray, strand: int, first: int, width: int, factors: np.ndarray
-) -> np.ndarray:
+def _sums(node: _Node, key: np.ndarray, first: int, factors: np.ndarray) -> np.ndarray:
     """Return the sums over neurons of f(X)², f(X)f(Y), f(Y)² and log(p/q), for trials `first`, `first` + 1, ...
 
     `factors`, of shape (4, trials), give X and then Y in terms of z1 and z2. Trials come in multiples of `LANES`.
     """
     sums = np.zeros(factors.shape)
     _draw(
-        cells,
-        code,
+        node.table,
+        node.code,
         key,
         np.arange(first, first + factors.shape[1]),
-        np.full(LANES, strand, np.uint32),
-        width,
+        np.full(LANES, node.strand, np.uint32),
+        node.width,
         np.ascontiguousarray(factors, np.float32),
         buffer(STATE_VECTORS, np.uint32),
         buffer(3 * _BLOCK, np.uint32).reshape(3, -1),

@@ -7,6 +7,7 @@ and has that node's weight as its probability, so one grid serves both the integ
 
 import functools
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ def _sectors(half_angle: float, fineness: int) -> tuple[np.ndarray, np.ndarray]:
     return angles, widths
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=8)
 def _tilted(activation: Activation, a: float, b: float, tilt_a: float, tilt_b: float, fineness: int) -> Tilted:
     radii, ring_weights = _rings(fineness)
     angles, widths = _sectors(math.atan2(math.sqrt(b), math.sqrt(a)), fineness)
@@ -89,34 +90,36 @@ def _tilted(activation: Activation, a: float, b: float, tilt_a: float, tilt_b: f
     return Tilted(ring_weights, widths, z, features, plain, log_ratio - np.log(total), masses, features[:2] @ masses)
 
 
-def tilted(activation: Activation, sigma: np.ndarray, tilt: np.ndarray, fineness: int = 1) -> Tilted:
-    """Return the cells of a node whose Σ has this (A, B)."""
-    return _tilted(activation, *sigma.tolist(), *tilt.tolist(), fineness)
-
-
+@dataclass(frozen=True, eq=False)
 class Network:
-    """A skeleton with its widths and one pair's input correlations."""
+    """A skeleton with its widths, one pair's input correlations, and how many times finer than usual its cells are."""
 
-    def __init__(self, skeleton: Skeleton, widths: tuple[int, ...], correlations: np.ndarray) -> None:
-        self.skeleton, self.widths, self.correlations = skeleton, np.array(widths, float), correlations
+    skeleton: Skeleton
+    widths: np.ndarray
+    correlations: np.ndarray
+    fineness: int = 1
+
+    def cells(self, index: int, sigma: np.ndarray, tilt: np.ndarray) -> Tilted:
+        """Return the cells of a hidden node whose Σ has this (A, B)."""
+        return _tilted(self.skeleton.activations[index], *sigma.tolist(), *tilt.tolist(), self.fineness)
 
     @functools.cached_property
     def limit(self) -> Path:
         """The path without a tilt. Deviations are measured from it, so that errors of the rule cancel."""
         return self.follow(np.zeros((len(self.widths), 2)))
 
-    def follow(self, tilts: np.ndarray, *, relative: bool = False, fineness: int = 1) -> Path:
+    def follow(self, tilts: np.ndarray, *, relative: bool = False) -> Path:
         """Run the tilted recursion. Relative tilts are in units of each node's A + B, which keeps it stable."""
         s = self.skeleton
         halves = np.empty((s.size, 2))
         halves[: s.inputs] = (1 + self.correlations[:, None] * _K12) / 2
         sigmas, tilts, rate = np.empty_like(tilts), tilts.copy(), 0.0
-        for index, (node, activation) in enumerate(zip(s.nodes, s.activations, strict=True)):
+        for index, node in enumerate(s.nodes):
             sigmas[index] = (1 - s.bias) / len(node.parents) * halves[list(node.parents)].sum(axis=0) + [s.bias, 0.0]
             if not 1e-100 < sigmas[index].sum() < 1e100:
                 return Path(sigmas, tilts, math.nan, math.nan)
             tilts[index] /= sigmas[index].sum() if relative else 1.0
-            cells = tilted(activation, sigmas[index], tilts[index], fineness)
+            cells = self.cells(index, sigmas[index], tilts[index])
             halves[s.inputs + index] = cells.mean
             rate += self.widths[index] * cells.divergence()
         return Path(sigmas, tilts, float(halves[-1] @ _K12), rate)
@@ -148,7 +151,7 @@ class Network:
         excess = 0.0
         for index in reversed(range(len(s.nodes))):
             sigma, parents, width = path.sigmas[index], s.nodes[index].parents, self.widths[index]
-            cells = tilted(s.activations[index], sigma, path.tilts[index])
+            cells = self.cells(index, sigma, path.tilts[index])
             (mean, covariance), (plain_mean, plain_covariance) = cells.moments(cells.masses), cells.moments(cells.plain)
             change = pulls[s.inputs + index] / width - path.tilts[index]
             excess += width * change @ covariance[:2, :2] @ change

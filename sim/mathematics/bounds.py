@@ -20,7 +20,7 @@ from sim.mathematics.suprema import derivative_bound
 COROLLARY17_C1 = 19
 COROLLARY17_C2 = 0.25
 BOUND_NAMES = ("paper", "proved", "nodewise", "numerical", "split")
-_LOG_FLOAT_MAX = math.log(sys.float_info.max)
+_MOST_STEPS = 20_000  # a dozen are enough, except at the very least width for which any ε is promised
 
 
 class Bound(NamedTuple):
@@ -188,16 +188,17 @@ def _smallest_epsilon(s: Skeleton, log_ratio: float, constants: str | Constants)
     """Solve log(αB/ε) ≤ log_ratio. As αB grows with ε, repeating ε ← αB/ratio climbs to the smallest solution."""
     epsilon = sys.float_info.min
     excess = _log_ratio(s, epsilon, constants) - log_ratio
-    margin = 1e-14 * (1 + abs(log_ratio))  # so that rounding never puts the width for this ε above the one given
-    while excess > -margin and (log_epsilon := math.log(epsilon) + excess + 2 * margin) < _LOG_FLOAT_MAX:
-        epsilon = math.exp(log_epsilon)
+    for _ in range(_MOST_STEPS):
+        log_epsilon = math.log(epsilon) + excess
+        margin = 4e-15 * (2 + abs(log_ratio) + abs(log_epsilon))  # rounding must never promise too much
+        if excess <= -margin:
+            return epsilon
         try:
+            epsilon = math.exp(log_epsilon + 2 * margin)
             excess = _log_ratio(s, epsilon, constants) - log_ratio
-        except NotApplicable:
+        except (NotApplicable, OverflowError):
             break
-    if excess > -margin:
-        raise NotApplicable("Theorem 15 promises nothing at this width: every ε up to γ needs a wider network.")
-    return epsilon
+    raise NotApplicable("Theorem 15 promises nothing at this width: every ε up to γ needs a wider network.")
 
 
 @functools.lru_cache(maxsize=4096)

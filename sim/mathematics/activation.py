@@ -13,9 +13,9 @@ from sim.errors import InputError, NotApplicable, whole_number
 from sim.mathematics.dual_table import quadrature_table
 from sim.mathematics.duals import series_dual
 from sim.mathematics.formulas import Dual, Formula
-from sim.mathematics.hermite import MAXIMUM_DEGREE, expansion, expansion_reach
+from sim.mathematics.hermite import MAXIMUM_DEGREE, expansion
 from sim.mathematics.points import correlations, real_array
-from sim.mathematics.quadrature import ORDER, Function, Mesh, bivariate_rule, normal_rule, reach_of
+from sim.mathematics.quadrature import FARTHEST, ORDER, Function, Mesh, bivariate_rule, normal_rule, reach_of
 
 _SERIES_DEGREES = (300, 2000)  # the first is enough for every smooth built-in
 
@@ -124,7 +124,7 @@ class Activation:
         degree = whole_number("degree", degree, 0, MAXIMUM_DEGREE)
         if self.known_hermite is not None:
             return self.known_hermite(np.arange(degree + 1))
-        return expansion(self, self.mesh(expansion_reach(self.function)), degree)
+        return self._expansion(1.0, degree)
 
     def dual(self, rho: ArrayLike) -> np.ndarray:
         """Return E σ(X) σ(Y) for standard normal X and Y of correlation rho. It is exactly 1 at rho = 1."""
@@ -155,8 +155,32 @@ class Activation:
             return first * second * self.dual(rho)
         if self.known_extended_dual is not None:
             return self.known_extended_dual(first, second, rho)[()]
-        rules = map(self.pair_rule, np.reshape(sigma, (-1, 2, 2)))
-        return np.reshape([(weights * self(x)) @ self(y) for x, y, weights in rules], rho.shape)[()]
+        values, settled = self._extended_series(first.ravel(), second.ravel(), rho.ravel())
+        rules = map(self.pair_rule, np.reshape(sigma, (-1, 2, 2))[~settled])
+        values[~settled] = [(weights * self(x)) @ self(y) for x, y, weights in rules]
+        return values.reshape(rho.shape)[()]
+
+    def _extended_series(self, first: np.ndarray, second: np.ndarray, rho: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sum Σ a_n(first) a_n(second) rho^n by equation (5), and tell where the terms left out are below 1e-13.
+
+        It takes one expansion for each variance. With kinks that pays only when they repeat, as in a Gram matrix.
+        """
+        values, degree = np.zeros(len(rho)), _SERIES_DEGREES[0]
+        deviations, (left, right) = np.unique(np.stack([first, second]), return_inverse=True)
+        if not len(rho) or (self.kinks and len(deviations) >= len(rho)):
+            return values, np.zeros(len(rho), dtype=bool)
+        terms = np.array([self._expansion(deviation, degree) for deviation in deviations])
+        for column in terms.T[::-1]:
+            values = values * rho + column[left] * column[right]
+        rules = map(self.rule, deviations**2)
+        norms = np.sqrt([(weights * self(x)) @ self(x) for x, weights in rules])
+        rests = np.sqrt(np.abs(norms**2 - (terms**2).sum(axis=1)))
+        return values, np.abs(rho) ** (degree + 1) * rests[left] * rests[right] <= 1e-13 * norms[left] * norms[right]
+
+    def _expansion(self, deviation: float, degree: int) -> np.ndarray:
+        """Return the Hermite coefficients of z -> σ(deviation z)."""
+        reach = min(FARTHEST, 1.4 * reach_of(self.function, deviation))  # only the root of the density damps σ h_n
+        return expansion(lambda z: self(deviation * z), self.mesh(deviation * reach).scaled(deviation), degree, reach)
 
     def fixed_point(self) -> float:
         """Return α_σ of Claim 1: the limit, with depth, of the kernel at every correlation in (-1, 1)."""

@@ -9,7 +9,7 @@ from numpy.polynomial import chebyshev
 from sim.mathematics.dual_table import series_table
 from sim.mathematics.formulas import Dual, Formula, packed, power_series
 
-_TOLERANCE = 1e-13
+_TOLERANCE = 1e-14
 _SHORT = 64  # a table is quicker than a polynomial of a higher degree
 
 
@@ -31,7 +31,7 @@ def _polynomial(powers: np.ndarray) -> Formula:
 def _economised(coefficients: np.ndarray) -> np.ndarray | None:
     """Return a short polynomial that equals a series with non-negative coefficients on [-1, 1], if there is one.
 
-    Dropping Chebyshev terms shortens tanh's dual from about 110 terms to 30, at a cost of 1e-13.
+    Dropping Chebyshev terms shortens tanh's dual from degree 130 to about 33, at a cost of 1e-14.
     """
     allowed = _TOLERANCE * coefficients.sum()
     series = np.where(coefficients > 1e-6 * allowed, coefficients, 0.0)

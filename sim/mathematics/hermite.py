@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sim.errors import whole_number
 from sim.mathematics.points import real_array
-from sim.mathematics.quadrature import FARTHEST, Function, Mesh, normal_rule, reach_of
+from sim.mathematics.quadrature import Function, Mesh, normal_rule
 from sim.resources import require_memory
 
 MAXIMUM_DEGREE = 20_000
@@ -42,14 +42,9 @@ def differentiated(coefficients: Sequence[float]) -> list[float]:
     return [math.sqrt(n) * weight for n, weight in enumerate(coefficients)][1:] or [0.0]
 
 
-def expansion_reach(function: Function) -> float:
-    """Return how far out f h_n matters. Only the root of the density damps it, so this is further than for f²."""
-    return min(FARTHEST, 1.4 * reach_of(function))
-
-
-def expansion(function: Function, mesh: Mesh, degree: int) -> np.ndarray:
-    """Return the coefficients a_n = E f(G) h_n(G), for n up to `degree`."""
-    z, weights = normal_rule(mesh, expansion_reach(function), step=min(2.0, 14 / math.sqrt(degree + 1)))
+def expansion(function: Function, mesh: Mesh, degree: int, reach: float) -> np.ndarray:
+    """Return the coefficients a_n = E f(G) h_n(G), for n up to `degree`, integrating over |G| < reach."""
+    z, weights = normal_rule(mesh, reach, step=min(2.0, 14 / math.sqrt(degree + 1)))
     root = np.sqrt(weights)  # shared between the two factors, so that neither overflows
     values = root * function(z)
     return np.array([polynomial @ values for polynomial in recurrence(z, degree, root)])

@@ -182,6 +182,16 @@ def test_extended_dual_of_a_users_function_at_large_variance():
     assert own.extended_dual(sigma) == pytest.approx(sim.activation("erf").extended_dual(sigma), abs=1e-11)
 
 
+@pytest.mark.parametrize("name", ["tanh", "elu", "hermite:3"])
+def test_extended_duals_of_a_gram_matrix_match_the_two_dimensional_rule(name):
+    x = np.array([[0.0, 0.0], [0.3, 0.1], [-1.0, 2.0], [4.0, 0.5], [3.0, 0.4]])
+    sigmas = np.array([[x[[i, j]] @ x[[i, j]].T for j in range(5)] for i in range(5)])
+    activation = sim.activation(name)
+    rules = map(activation.pair_rule, sigmas.reshape(-1, 2, 2))
+    wanted = np.reshape([weights @ (activation(x) * activation(y)) for x, y, weights in rules], (5, 5))
+    assert activation.extended_dual(sigmas) == pytest.approx(wanted, rel=1e-11, abs=1e-11)
+
+
 @pytest.mark.parametrize("sigma", [[[1, 2], [2, 1]], [[-1, 0], [0, 1]], [[1, 0.5], [0, 1]], [[1, np.nan]] * 2, [1, 2]])
 def test_extended_dual_refuses_what_is_no_covariance(sigma):
     with pytest.raises(sim.InputError, match="sigma must"):

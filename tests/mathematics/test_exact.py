@@ -153,8 +153,9 @@ def test_small_kernels_load_nothing_heavy():
 
 @pytest.mark.parametrize(
     ("x", "message"),
-    [([[1, 0], [1, 1]], "Point 1 has length 1.414214"), ([[0, 0]], "length 0"), ([[1, 0], [np.nan, 0]], "Point 1 holds NaN"),
-     ([[1e200, 0]], "unit vector"), ([1, 0], "shape"), (np.ones((2, 3, 1)), "shape"), (np.ones((0, 2)), "shape"),
+    [([[1, 0], [1, 1]], "Point 1 has length 1.414214"), ([[0, 0]], "length 0"), ([[1e200, 0]], "unit vector"),
+     ([[1, 0], [np.nan, 0]], "Point 1 holds NaN"), ([1, 0], "shape"), (np.ones((2, 3, 1)), "shape"),
+     (np.ones((0, 2)), "shape"),
      ([[1, 0], [1]], "rectangular"), ([["1", "0"]], "real numbers"), ([[1j, 0]], "real numbers")],
 )  # fmt: skip
 def test_bad_points_get_their_cause(x, message):

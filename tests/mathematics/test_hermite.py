@@ -48,7 +48,7 @@ def test_values_at_zero_follow_equation_6():
 @pytest.mark.parametrize("name", ["relu", "abs", "leaky_relu:0.3", "step", "exp:-3", "sin:5", "sin:-1", "hermite:200"])
 def test_quadrature_and_closed_forms_give_the_same_expansion(name):
     activation = sim.activation(name)
-    assert expansion(activation, activation.mesh(38), 200) == pytest.approx(activation.hermite(200), abs=1e-12)
+    assert expansion(activation, activation.mesh(37), 200, 37) == pytest.approx(activation.hermite(200), abs=1e-12)
 
 
 @pytest.mark.parametrize("name", ["tanh", "gelu", "softplus"])

@@ -6,7 +6,7 @@ from sim.cli.table import print_table, say
 from sim.report import wording
 from sim.report.results import Results
 
-_MOST_ROWS = 24
+_MOST_ROWS = 18
 
 
 def print_summary(results: Results) -> None:
@@ -26,7 +26,7 @@ def print_summary(results: Results) -> None:
     for line in notes.lines():
         say(line)
     if len(shown) < len(results.answers):
-        say(f"These are {len(shown)} of {len(results.answers):,} rows, violations first. widths.csv has them all.")
+        say(f"Shown: {len(shown)} of {len(results.answers):,} rows, with any violations. widths.csv has them all.")
 
 
 def _print_verdicts(rows: pd.DataFrame, notes: wording.Notes) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+_LEAST_TEXT = 12  # columns that folding leaves to a text
 
 
 def say(text: str = "", *, bold: bool = False, wrap: bool = True) -> None:
@@ -18,14 +21,16 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, ali
 
     `align` has one letter per column: "l" for text, which may fold, and "r" for numbers, which stay whole.
     """
+    heads, body = [_text(header) for header in headers], [[_text(str(cell)) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
-    for header, side in zip(headers, align, strict=True):
-        table.add_column(
-            _text(header), justify="right" if side == "r" else "left", no_wrap=side == "r", overflow="fold"
-        )
-    for row in rows:
-        table.add_row(*(_text(str(cell)) for cell in row))
-    Console().print(table)
+    needed = -2
+    for side, head, *cells in zip(align, heads, *body, strict=True):
+        longest = max(cell_len(line) for text in (head, *cells) for line in text.plain.split("\n"))
+        needed += 2 + (longest if side == "r" else min(longest, _LEAST_TEXT))
+        table.add_column(head, justify="right" if side == "r" else "left", no_wrap=side == "r", overflow="fold")
+    for cells in body:
+        table.add_row(*cells)
+    Console(width=max(Console().width, needed)).print(table)  # a line that wraps is better than a number cut short
 
 
 def _text(text: str) -> Text:

@@ -13,7 +13,7 @@ from sim.mathematics.skeleton import Skeleton
 from sim.report.style import GREY, MARKERS, PALETTE, literal
 
 _MOST_EDGES = 3000  # more would be a solid block of ink and a slow page
-_MOST_NAMED = 7  # layers, and nodes in a layer, up to which names fit
+_MOST_NAMED = 8  # layers, and nodes in a layer, up to which names fit
 
 
 def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: str = "") -> None:
@@ -28,7 +28,7 @@ def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: st
 
     edges = np.array([(parent, child) for child, sources in enumerate(parents) for parent in sources])
     stride = -(-len(edges) // _MOST_EDGES)
-    _draw_edges(ax, places[edges[::stride]], depth)
+    _draw_edges(ax, places[edges[::stride]], places)
     kinds = [node.get("activation") or "swept activation" for node in spec["nodes"].values()]
     _draw_nodes(ax, places, spec["inputs"], kinds, size=float(np.clip(min(120 / crowd, 160 / depth), 1.2, 10)))
     if max(depth, crowd) <= _MOST_NAMED:
@@ -58,15 +58,25 @@ def _layout(parents: list[list[int]]) -> np.ndarray:
     return np.column_stack([depths, heights])
 
 
-def _draw_edges(ax: Axes, ends: np.ndarray, depth: int) -> None:
+def _draw_edges(ax: Axes, ends: np.ndarray, places: np.ndarray) -> None:
     """Draw (edges, 2, 2) as one path. An edge that skips layers bows, so that it does not hide behind them."""
-    span = ends[:, 1, 0] - ends[:, 0, 0]
     middle = ends.mean(axis=1)
-    middle[:, 1] += np.where(middle[:, 1] > 0, 1, -1) * np.where(span > 1, 0.2 + 0.3 * span / depth, 0)
+    for edge in np.flatnonzero(ends[:, 1, 0] - ends[:, 0, 0] > 1):
+        middle[edge, 1] += 2 * _bow(*ends[edge], places)
     vertices = np.stack([ends[:, 0], middle, ends[:, 1]], axis=1).reshape(-1, 2)
     codes = np.tile([Path.MOVETO, Path.CURVE3, Path.CURVE3], len(ends))
     thickness = float(np.clip(6 / np.sqrt(len(ends)), 0.08, 0.9))
     ax.add_artist(PathPatch(Path(vertices, codes), fill=False, edgecolor="#888888", linewidth=thickness))
+
+
+def _bow(start: np.ndarray, end: np.ndarray, places: np.ndarray) -> float:
+    """Return how far an edge's middle moves: the first of a few heights that keeps it clear of the nodes it passes."""
+    passed = places[(places[:, 0] > start[0]) & (places[:, 0] < end[0])]
+    along = (passed[:, 0] - start[0]) / (end[0] - start[0])
+    heights = (0.1 + 0.2 * (end[0] - start[0]) / places[-1, 0]) * np.array([1, -1, 0.5, -0.5, 0])
+    heights *= 1 if start[1] + end[1] >= 0 else -1
+    curves = start[1] + along * (end[1] - start[1]) + 4 * heights[:, None] * along * (1 - along)
+    return heights[np.abs(curves - passed[:, 1]).min(axis=1).clip(max=0.09).argmax()]
 
 
 def _draw_nodes(ax: Axes, places: np.ndarray, inputs: int, kinds: list[str], *, size: float) -> None:

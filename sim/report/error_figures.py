@@ -14,8 +14,6 @@ from sim.mathematics.points import pair as pair_at
 from sim.report import style
 from sim.report.results import Network, Results, choose
 
-_MOST_DODGED = 12  # pairs up to which several widths fit side by side
-
 
 def plot_deviation(
     ax: Axes,
@@ -38,14 +36,14 @@ def plot_deviation(
         bound = grid, _bound(lambda width: theorem15_epsilon(s, int(width), delta), grid)
     else:
         bound = widths, cells["theorem_epsilon"].values
-    style.log_axis(ax, "y", measured[0], predicted, bound[1], results.target[0], below=0.15)
+    style.log_axis(ax, "y", measured[0], predicted, bound[1], results.target[0], above=0.2)
     ax.axhline(results.target[0], **style.GUIDE, label=f"ε = {results.target[0]:g}")
     curve(ax, *bound, **style.PROVED, marker="" if s else "_", label="Theorem 15")
     curve(ax, grid, predicted, **style.PREDICTED, label="predicted")
     style.points(ax, widths, *measured, **style.SERIES[0], label="measured")
     if not (np.isfinite(measured[0]) & (measured[0] > 0)).any():
         style.note(ax, "too few trials" if np.isnan(measured[0]).all() else "the quantile is zero or overflows")
-    style.legend(ax, "lower left")
+    style.legend(ax, "upper right", columns=2)
     style.frame(ax, title=title(results, network, pair), xlabel="width r", ylabel=quantile_label(delta))
 
 
@@ -66,9 +64,10 @@ def plot_tails(
     sd = _predicted_sd(results, network, pair)
     normal = sd * np.linspace(0.25, -special.ndtri(floor / 20), 30)
     bound = _tail_bound(results, network, int(widths[-1]), floor)
-    style.log_axis(ax, "x", scaled[chosen][falling[chosen]], normal, bound[0], rare[0], below=0.2)
+    style.log_axis(ax, "x", scaled[chosen][falling[chosen]], normal, bound[0], rare[0], below=0.25)
     bottom, _ = style.log_axis(ax, "y", floor, 1, below=0, above=0.03)
-    curve(ax, *bound, **style.PROVED, label="Theorem 15")
+    marker = "" if results.skeleton(network) else "_"
+    curve(ax, *bound, **style.PROVED, marker=marker, label=f"Theorem 15,\nr = {widths[-1]:,}")
     if sd > 0:
         curve(ax, normal, 2 * special.ndtr(-normal / sd), **style.PREDICTED, zorder=3, label="predicted")
     for cell, look in zip(chosen, style.SERIES, strict=False):
@@ -91,30 +90,29 @@ def plot_spread(
     activation: str | None = None,
     widths: Iterable[int] | None = None,
 ) -> None:
-    """Draw the median and the central 50% and 95% of κ_w around κ_S, against ρ, at up to three widths."""
+    """Draw the median and the central 95% of κ_w around κ_S, against ρ, at up to three widths."""
     network = results.network(skeleton, activation)
     cells = results.select(results.analysis.description, network)
     swept, rho = cells["width"].values.tolist(), cells["rho"].values
     if widths is None:
-        chosen = np.flatnonzero(cells["trials"].values)[: 3 if len(rho) <= _MOST_DODGED else 1].tolist()
+        chosen = np.flatnonzero(cells["trials"].values)[: len(style.SHADES)].tolist()
     else:
-        chosen = [swept.index(choose("width", width, swept)) for width in widths]
+        chosen = sorted(swept.index(choose("width", width, swept)) for width in widths)
     exact = cells["exact"].values[0]
-    quantiles = cells["deviation_quantile"].values[chosen] + exact[:, None]
+    quantiles = cells["deviation_quantile"].sel(level=[0.025, 0.5, 0.975]).values[chosen] + exact[:, None]
     dual = _exact_curve(results, network)
     shown = np.concatenate([quantiles.ravel(), exact, dual[1]])
-    shown = shown[np.abs(shown) < 1e120]
+    shown = shown[np.abs(shown) < 100]  # the bars of a network that blows up run off the axes
     room = max(np.ptp(shown), 0.1)
     ax.set_ylim(shown.min() - 0.05 * room, shown.max() + 0.3 * room)
-    curve(ax, *dual, color="black", linewidth=1, label="exact")
+    curve(ax, *dual, color="black", linewidth=0.9, zorder=4, label="exact")
     if not len(dual[0]):
-        ax.plot(rho, exact, "_", color="black", markersize=9, zorder=4, label="exact")
-    crowded = len(rho) > _MOST_DODGED
-    for place, (cell, levels, look) in enumerate(zip(chosen, quantiles, style.SERIES, strict=False)):
-        x = rho + 0.018 * np.ptp(ax.get_xlim()) * (place - (len(chosen) - 1) / 2)
-        style.bars(ax, x, levels[:, 0], levels[:, 4], color=look["color"], linewidth=0.4 if crowded else 0.9)
-        style.bars(ax, x, levels[:, 1], levels[:, 3], color=look["color"], linewidth=1.2 if crowded else 2.8)
-        ax.plot(x, levels[:, 2], **look, markerfacecolor="white", markeredgewidth=0.7, label=f"r = {swept[cell]:,}")
+        ax.plot(rho, exact, "o", color="black", markerfacecolor="white", markersize=2.5, zorder=4, label="exact")
+    thickness = float(np.clip(120 / len(rho), 1, 7))
+    for cell, (low, median, high), shade in zip(chosen, quantiles.transpose(0, 2, 1), style.SHADES, strict=False):
+        style.bars(ax, rho, low, high, color=shade, linewidth=thickness, label=f"r = {swept[cell]:,}")
+        ax.plot(rho, median, "_", color=shade, markersize=1.7 * thickness)
+        thickness *= 0.6
     if not chosen:
         style.note(ax, "no trials")
     style.legend(ax, "upper left", columns=2)
@@ -128,7 +126,7 @@ def interval(statistic: xr.Dataset, name: str) -> list[np.ndarray]:
 
 def curve(ax: Axes, x: np.ndarray, y: np.ndarray, **look: object) -> None:
     """Draw a line, unless none of it is known: then it gets no entry in the legend either."""
-    if np.isfinite(y).any():
+    if (np.isfinite(x) & np.isfinite(y)).any():
         ax.plot(x, y, **look)  # type: ignore[arg-type]
 
 
@@ -156,7 +154,7 @@ def _bound(bound_fn: Callable[[float], float], grid: np.ndarray) -> np.ndarray:
 
 def _tail_bound(results: Results, network: Network, width: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
     """Return Theorem 15's bound at one width as (ε√r, probability), from 1 down to `floor`."""
-    chances = np.geomspace(0.999, floor, 8)
+    chances = np.geomspace(0.999, floor, 10)
     if s := results.skeleton(network):
         return np.sqrt(width) * _bound(lambda delta: theorem15_epsilon(s, width, delta), chances), chances
     recorded = results.select(results.analysis.description, network)["theorem_epsilon"].sel(width=width)

@@ -43,26 +43,30 @@ class Sheet(NamedTuple):
 
 def draw_all(results: Results, creator: str) -> dict[str, Sheet]:
     """Draw every kind of figure that the store has data for, whatever the user's matplotlib settings are."""
-    networks = _representatives(results)
-    per_network: dict[str, Callable[..., None]] = {
-        "deviation": plot_deviation,
-        "tails": plot_tails,
-        "spread": plot_spread,
-    }
-    per_network |= {"matrix": plot_matrix_errors} if results.analysis.matrix is not None else {}
-    per_network |= {"nodes": plot_well_initialised} if results.analysis.nodes is not None else {}
+
+    def per_network(plot_fn: Callable[..., None], chosen: list[Network]) -> tuple[Panels, int]:
+        panels: Panels = {f"{s}, {a}": partial(plot_fn, results=results, skeleton=s, activation=a) for s, a in chosen}
+        return panels, len(results.networks)
+
+    networks = _representatives(results, results.networks)
     skeletons, activations = (dict.fromkeys(labels) for labels in zip(*networks, strict=True))
     every_skeleton, every_activation = (len(set(labels)) for labels in zip(*results.networks, strict=True))
-    kinds: dict[str, tuple[Panels, int]] = {
-        "widths": ({a: partial(plot_widths, results=results, activation=a) for a in activations}, every_activation),
-        "skeletons": (
-            {s: partial(plot_skeleton, skeleton=_shared(results, s), title=s) for s in skeletons},
-            every_skeleton,
-        ),
+    drawings: Panels = {s: partial(plot_skeleton, skeleton=_shared(results, s), title=s) for s in skeletons}
+    widths: Panels = {a: partial(plot_widths, results=results, activation=a) for a in activations}
+    kinds = {
+        "widths": (widths, every_activation),
+        "deviation": per_network(plot_deviation, networks),
+        "tails": per_network(plot_tails, networks),
+        "spread": per_network(plot_spread, networks),
+        "skeletons": (drawings, every_skeleton),
     }
-    for name, plot_fn in per_network.items():
-        panels: Panels = {f"{s}, {a}": partial(plot_fn, results=results, skeleton=s, activation=a) for s, a in networks}
-        kinds[name] = panels, len(results.networks)
+    if results.analysis.matrix is not None:
+        kinds["matrix"] = per_network(plot_matrix_errors, networks)
+    if results.analysis.nodes is not None:
+        reasons = results.analysis.nodes["reason"].sel(epsilon=results.target[0]).to_series()
+        covered = {cell[:2] for cell in reasons.index[reasons == ""]}
+        chosen = _representatives(results, [each for each in results.networks if each in covered])
+        kinds["nodes"] = per_network(plot_well_initialised, chosen or networks[:1])
     with matplotlib.style.context(_SETTINGS, after_reset=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page shows such a label in the browser's font
         return {name: _draw(panels, possible, creator) for name, (panels, possible) in kinds.items()}
@@ -73,26 +77,25 @@ def _draw(panels: Panels, possible: int, creator: str) -> Sheet:
     with PdfPages(document, metadata={"Creator": creator, "CreationDate": None}) as pages:
         for caption, plot_fn in panels.items():
             figure = Figure(_SIZE)
-            plot_fn(figure.add_axes((0.17, 0.16, 0.8, 0.75)))  # a layout engine would double the time
+            plot_fn(figure.add_axes((0.185, 0.16, 0.775, 0.755)))  # a layout engine would double the time
             pages.savefig(figure)
             figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
             images[caption] = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
     return Sheet(images, document.getvalue(), possible)
 
 
-def _representatives(results: Results) -> list[Network]:
+def _representatives(results: Results, networks: list[Network]) -> list[Network]:
     """Choose the networks to draw: violations, then those with trials, covering the most skeletons and activations."""
     rows = results.verdicts
     violated = (rows["verdict"] == "violated") | (rows["promised_verdict"] == "violated")
     urgency = (2 * violated + (rows["trials"] > 0)).groupby([rows[name] for name in NETWORK]).max().to_dict()
-    left, skeletons, activations = list(results.networks), Counter[str](), Counter[str]()
+    left, skeletons, activations = dict.fromkeys(networks), Counter[str](), Counter[str]()
     for _ in range(min(MOST_PANELS, len(left))):
         best = min(left, key=lambda each: (-urgency[each], skeletons[each[0]] + activations[each[1]]))
-        left.remove(best)
+        del left[best]
         skeletons[best[0]] += 1
         activations[best[1]] += 1
-    unchosen = set(left)
-    return [network for network in results.networks if network not in unchosen]
+    return [network for network in networks if network not in left]
 
 
 def _shared(results: Results, skeleton: str) -> dict[str, Any]:

@@ -43,16 +43,17 @@ class Results:
 
     @cached_property
     def target(self) -> tuple[float, float]:
-        """The (ε, δ) that the report leads with: the first of those for which most widths could be measured."""
-        epsilon, delta = self.answers.groupby(["epsilon", "delta"], sort=False)["measured"].count().idxmax()
+        """The (ε, δ) that the report leads with: the first for which a width could be measured, if any could."""
+        epsilon, delta = self.answers.groupby(["epsilon", "delta"], sort=False)["measured"].count().gt(0).idxmax()
         return float(epsilon), float(delta)
 
     def leading_answers(self, most: int) -> pd.DataFrame:
-        """Return so many rows of `answers`: violations, then the target's, then the other (ε, δ) in turn."""
+        """Return `answers` by (ε, δ), the target first. If it must be cut, keep violations and then other verdicts."""
         rows = self.answers
         question = rows.groupby(["epsilon", "delta"], sort=False).ngroup()
-        elsewhere = (rows["epsilon"] != self.target[0]) | (rows["delta"] != self.target[1])
-        return rows.iloc[np.lexsort((question, elsewhere, rows["verdict"] != "violated"))[:most]]
+        question = question.mask((rows["epsilon"] == self.target[0]) & (rows["delta"] == self.target[1]), -1).to_numpy()
+        kept = np.lexsort((rows["verdict"] == "not applicable", question, rows["verdict"] != "violated"))[:most]
+        return rows.iloc[kept[np.lexsort((kept, question[kept]))]]
 
     def network(self, skeleton: str | None, activation: str | None) -> Network:
         """Check two labels. One may be left out where the sweep has no other."""

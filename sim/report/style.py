@@ -20,6 +20,7 @@ BLUE, RED, GREEN, PURPLE, ORANGE, SKY, GREY = (
     "#666666",
 )
 PALETTE = (BLUE, RED, GREEN, PURPLE, ORANGE, SKY, "#000000")
+SHADES = ("#A8D5F2", "#3F9BD4", "#004F7C")  # from narrow networks to wide ones
 MARKERS = "o^Dvp<>"
 SERIES: list[dict[str, Any]] = [  # measurements that share a figure; red and green are kept for theory
     {"color": colour, "marker": marker, "markersize": 3.5, "linestyle": "none"}
@@ -52,7 +53,7 @@ def legend(ax: Axes, corner: str, columns: int = 1) -> None:
     """Name what has been drawn, in a corner that the figure leaves free."""
     if ax.get_legend_handles_labels()[0]:
         spacing: dict[str, Any] = {"borderaxespad": 0.2, "labelspacing": 0.25, "columnspacing": 1, "handletextpad": 0.5}
-        ax.legend(loc=corner, ncols=columns, frameon=False, fontsize="small", **spacing)  # type: ignore[call-overload]
+        ax.legend(loc=corner, ncols=columns, edgecolor="none", fontsize="small", **spacing)  # type: ignore[call-overload]
 
 
 def note(ax: Axes, text: str) -> None:
@@ -74,12 +75,14 @@ def log_axis(ax: Axes, name: str, *values: ArrayLike, below: float = 0.05, above
 
 
 def points(ax: Axes, x: ArrayLike, value: ArrayLike, low: ArrayLike, high: ArrayLike, **look: Any) -> None:
-    """Draw estimates with their intervals, once the limits are set. An open end runs to the edge of the axes."""
-    x, value = np.asarray(x, float), np.asarray(value, float)
-    known = np.isfinite(value) & ((value > 0) | (ax.get_yscale() != "log"))
+    """Draw estimates with their intervals, once the limits are set. What is open or overflows runs to the edge."""
+    x, value, top = np.asarray(x, float), np.asarray(value, float), ax.get_ylim()[1]
+    known = (value <= top) & ((value > 0) | (ax.get_yscale() != "log"))
     bars(ax, x[known], np.asarray(low)[known], np.asarray(high)[known], color=look["color"], linewidth=1)
     if known.any():
         ax.plot(x[known], value[known], zorder=3, **look)
+    for place in x[value > top]:
+        ax.text(place, top, "↑", color=look["color"], ha="center", va="top", zorder=6)
 
 
 def bars(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, **look: Any) -> None:
@@ -91,11 +94,16 @@ def bars(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray, **look: Any
 def _tick(axis: Axis, low: float, high: float) -> None:
     """Tick with plain text: minor ticks and typeset exponents would take most of a figure's time."""
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    stride, factors = math.ceil(math.log10(high / low) / 7), (1, 2, 5) if high < 120 * low else (1,)
+    decades = math.log10(high / low)
+    stride, factors = math.ceil(decades / 7), (1, 2, 5) if decades < 2 else (1, 3) if decades < 2.8 else (1,)
     ticks = [factor * 10.0**power for power in range(first, last) if power % stride == 0 for factor in factors]
     axis.set_ticks([tick for tick in ticks if low <= tick <= high])
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _tick_label(value, plain=low > 1e-4 and high < 1e5)))
+    axis.set_major_formatter(
+        FuncFormatter(
+            lambda value, _: _tick_label(value, plain=low > 1e-4 and high < (1e5 if axis.axes.xaxis is axis else 1e4))
+        )
+    )
 
 
 def _tick_label(value: float, *, plain: bool) -> str:

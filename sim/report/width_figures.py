@@ -1,5 +1,7 @@
 """The three widths side by side: proved, predicted and measured."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,6 +12,13 @@ from sim.report.error_figures import curve
 from sim.report.results import Results, choose
 
 _MOST_NAMED = 12
+_LINES: dict[str, dict[str, Any]] = {
+    "theorem_width": style.PROVED | {"label": "Theorem 15", "marker": "v", "markersize": 4},
+    "sharpest_proved": style.PROVED
+    | {"label": "sharpest proved", "marker": "s", "markersize": 5.5, "fillstyle": "none"}
+    | {"color": style.ORANGE, "linestyle": ":"},
+    "predicted": style.PREDICTED | {"label": "predicted", "marker": "D", "markersize": 6, "fillstyle": "none"},
+}
 
 
 def plot_widths(
@@ -28,33 +37,15 @@ def plot_widths(
     rows = rows.sort_values("depth", kind="stable")
     joined = rows["depth"].is_unique and rows["skeleton"].str.replace(r"\d+", "", regex=True).nunique() == 1
     x = _place(ax, rows, named=not joined and len(rows) <= _MOST_NAMED)
-    theorem, sharpest, predicted = (rows[name].to_numpy() for name in ("theorem_width", "sharpest_proved", "predicted"))
     estimate = [rows[f"measured{end}"].to_numpy() for end in ("", "_low", "_high")]
-    bottom, top = style.log_axis(ax, "y", theorem, sharpest, predicted, estimate[0], above=0.4)
-    line = {"markersize": 4} | ({} if joined else {"linestyle": "none"})
-    curve(ax, x, np.where(theorem < top, theorem, np.nan), **style.PROVED | line, marker="v", label="Theorem 15")
-    sharper = style.PROVED | {"color": style.ORANGE, "linestyle": "-."} | line
-    curve(
-        ax,
-        x,
-        np.where(sharpest < top, sharpest, np.nan),
-        **sharper,
-        marker="s",
-        fillstyle="none",
-        label="sharpest proved",
-    )
-    hollow = style.PREDICTED | line | {"markersize": 7}
-    curve(
-        ax,
-        x,
-        np.where(predicted > bottom, predicted, np.nan),
-        **hollow,
-        marker="D",
-        fillstyle="none",
-        label="predicted",
-    )
+    floor = rows["bracket_low"].where(rows["measured"].isna() & (rows["bracket_low"] > 1))
+    bottom, top = style.log_axis(ax, "y", rows[list(_LINES)].to_numpy(), estimate[0], floor.to_numpy(), above=0.45)
+    for name, look in _LINES.items():
+        drawable = rows[name].where(rows[name].between(bottom, top)).to_numpy()
+        curve(ax, x, drawable, **look | ({} if joined else {"linestyle": "none"}))
     style.points(ax, x, *estimate, **style.SERIES[0], label="measured")
-    if not np.isfinite([theorem, predicted, estimate[0]]).any():
+    curve(ax, x, floor.to_numpy(), **style.SERIES[0] | {"marker": 6, "markersize": 5}, label="measured: at least")
+    if not ax.get_legend_handles_labels()[0]:
         style.note(ax, "no width is proved, predicted or measured")
     style.legend(ax, "upper left", columns=2)
     heading = f"{style.literal(activation, 24)}, {wording.target(epsilon, delta)}"

@@ -30,7 +30,7 @@ def whole(width: float) -> str:
 
 def estimate(value: float, low: float, high: float) -> str:
     """Write a value with its interval, or a dash where there is no estimate."""
-    return NOTHING if math.isnan(value) else str(Estimate(value, low, high))
+    return NOTHING if math.isnan(value) else str(Estimate(value, low, high)).replace("inf", "∞")
 
 
 def chance(row: Any) -> str:
@@ -48,7 +48,7 @@ def measured(row: Any) -> str:
     if not math.isnan(row.measured):
         value, low, high = supported_digits(row.measured, row.measured_low, row.measured_high)
         value, low, high = (text if "e" in text else text.partition(".")[0] for text in (value, low, high))
-        return f"{value} [{low}, {high}]"
+        return f"{value} [{'1' if low == '0' else low}, {high}]".replace("inf", "∞")
     if math.isfinite(row.bracket_high):
         return f"≤ {whole(row.bracket_high)}"
     return f"> {whole(row.bracket_low - 1)}" if row.bracket_low > 1 else NOTHING
@@ -102,7 +102,7 @@ def verdict_cells(row: Any, notes: Notes) -> list[str]:
 
 def width_cells(row: Any) -> list[str]:
     """Write a row of `Results.answers`: the sharpest proved, predicted and measured widths, and the looseness."""
-    return [whole(row.sharpest_proved), rounded(np.ceil(row.predicted)), measured(row), looseness(row)]
+    return [whole(row.sharpest_proved), rounded(np.ceil(np.maximum(row.predicted, 1))), measured(row), looseness(row)]
 
 
 def headlines(results: Results) -> list[tuple[str, str, str]]:
@@ -111,7 +111,7 @@ def headlines(results: Results) -> list[tuple[str, str, str]]:
     rows = results.answers[(results.answers["epsilon"] == epsilon) & (results.answers["delta"] == delta)]
     return [
         ("Did Theorem 15 hold?", *_held(results.verdicts)),
-        ("How wide is wide enough?", *_wide_enough(rows, f"keep the error within {epsilon:g}", delta)),
+        ("How wide is wide enough?", *_wide_enough(rows, epsilon, delta)),
         ("How loose is the theorem?", *_how_loose(rows)),
     ]
 
@@ -166,21 +166,22 @@ def _tally(verdicts: pd.Series) -> str:
     return ", ".join(f"{counts.get(verdict, 0):,} {verdict}" for verdict in shown)
 
 
-def _wide_enough(rows: pd.DataFrame, aim: str, delta: float) -> tuple[str, str]:
-    aim = f"{aim} in all but {100 * delta:.4g}% of networks"
-    found = rows.dropna(subset="measured")
+def _wide_enough(rows: pd.DataFrame, epsilon: float, delta: float) -> tuple[str, str]:
+    aim = f"to keep the error within {epsilon:g} in all but {100 * delta:.4g}% of random draws"
+    found, rest = rows[rows["measured"].notna()], rows[rows["measured"].isna()]
     if found.empty:
-        predicted = rows["predicted"][np.isfinite(rows["predicted"])]
+        predicted = np.ceil(rows["predicted"][np.isfinite(rows["predicted"])].clip(lower=1))
         guess = f" First-order theory predicts {_span(map(rounded, _ends(predicted)))}." if len(predicted) else ""
-        return "Not measured", f"The trials so far do not bracket the width needed to {aim}.{guess}"
+        return "Not measured", f"The swept widths and trials do not bracket the width needed {aim}.{guess}"
     ends = list(found.loc[[found["measured"].idxmin(), found["measured"].idxmax()]].itertuples())
-    sentences = [
-        f"Measured, to {aim}: {_span(f'{measured(row)} for {row.skeleton} with {row.activation}' for row in ends)}."
-    ]
-    if len(found) < len(rows):
-        sentences.append(f"For {len(rows) - len(found):,} of {len(rows):,} networks the sweep does not bracket it.")
-    short = _span(rounded(row.measured, 2) for row in ends)
-    return f"About {short} neurons a node" + (", where measured" if len(found) < len(rows) else ""), " ".join(sentences)
+    detail = f"Measured, {aim}: {_span(f'{measured(row)} for {row.skeleton} with {row.activation}' for row in ends)}."
+    narrowest, widest = (rounded(row.measured, 2) for row in ends)
+    if rest.empty:
+        return f"About {_span([narrowest, widest])} neurons a node", detail
+    detail += f" For {len(rest):,} of {len(rows):,} networks the sweep does not bracket it."
+    if (failed := rest["bracket_low"].max() - 1) >= ends[1].measured:
+        return f"From about {narrowest} to over {whole(failed)} neurons a node", detail
+    return f"About {_span([narrowest, widest])} neurons a node, where measured", detail
 
 
 def _how_loose(rows: pd.DataFrame) -> tuple[str, str]:
@@ -192,10 +193,12 @@ def _how_loose(rows: pd.DataFrame) -> tuple[str, str]:
     if ratios.empty:
         return "Not measured", "There is no measured or predicted width to compare with the theorem's."
     span, sharper = (_span(f"{rounded(end, 2)}×" for end in _ends(part)) for part in (ratios, sharpest))
-    sentence = f"That is its width over the {basis} one."
+    sentence = f"The theorem's width is that many times the {basis} one."
     if len(sharpest) and sharper != span:
         sentence += f" The sharpest proved bound brings it to {sharper}."
-    return span + (", by prediction" if basis == "predicted" else ""), sentence
+    if basis == "predicted":
+        return f"{span}, by prediction", sentence
+    return span + (", where measured" if len(ratios) < rows["theorem_width"].count() else ""), sentence
 
 
 def _ends(values: pd.Series) -> tuple[float, float]:

@@ -100,7 +100,8 @@ class CsvFile:
             words or not cells[numeric[0]] or (counts_from == [0] and len(numbers) > 2 and "." in below)
         ):
             return True  # pandas numbers unnamed columns from 0
-        if (counts_from and len(numbers) > 2) or words:
+        last_row = [cell for cell in self._cells(self._rows[-1]) if _is_number(cell)]
+        if words or (counts_from and len(numbers) > 2) or (_is_scale(numbers) and not _is_scale(last_row)):
             raise InputError(
                 f"line {self.lines[index]} ({self._rows[index][:40]!r}) may be a header or a point. "
                 "Say which with header=true or header=false, or delete it."
@@ -215,6 +216,15 @@ def _spread(rows: list[str], size: int = _SAMPLE_ROWS) -> list[str]:
 
 def _is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+
+
+def _is_scale(numbers: list[str]) -> bool:
+    """Tell whether numbers run like years or wavelengths: in steps of 1, or one way for longer than chance allows."""
+    try:
+        steps = np.diff([float(number.replace(",", ".")) for number in numbers])
+    except ValueError:
+        return False
+    return (len(steps) >= 2 and all(steps == 1)) or (len(steps) >= 8 and abs(np.sign(steps).sum()) == len(steps))
 
 
 def _is_word(cell: str) -> bool:

@@ -178,4 +178,6 @@ def first_problem(error: ValidationError) -> tuple[str, InputError]:
     place = ".".join(map(str, problem["loc"]))
     cause = problem.get("ctx", {}).get("error")
     message = str(cause) if cause else f"{place}: {problem['msg']}, not {problem['input']!r}."
+    if problem["input"] is None:
+        message = f"{place} has no value. Give one, or leave the key out for its default."
     return place.partition(".")[0], InputError(message)

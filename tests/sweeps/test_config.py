@@ -192,7 +192,7 @@ def test_a_bad_argument_names_its_cause(args, message):
         ("deltas: 0,05", "decimals with a point"),
         ("widths: 64,128", "thousands or a list"),
         ("widths: [64 128]", "must be a number"),
-        ("widths:", "empty"),
+        ("method:", "method has no value"),
         ("nodes: {a: {in: x0}}", "is a skeleton"),
     ],
 )

@@ -85,6 +85,8 @@ def test_csv_as_people_save_it_gives_the_clean_points(load, name):
         ("a;b\n1.200;7\n3;2.500\n", "decimals or thousands"),
         ("NA,NA,cat\n1.5,2,dog\n", r"row 0 \(line 1\).*missing value"),
         (CLEAN.replace("\n", ",x\n") + "1,2,3,Mean\n", "line 6.*totals"),
+        ("2021,2022,2023\n" + ROWS, "header=true"),
+        ("400,410,420,435,450,470,500,550,600\n3,1,4,1,5,9,2,6,5\n", "header=true"),
         (CLEAN + CLEAN, "line 6"),
         (CLEAN + "1204.75,7.375,3.25\n", "line 6.*totals"),
         ("0,1,2\n5,7,4\n8,3,9\n", "header=true"),

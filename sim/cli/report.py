@@ -20,12 +20,14 @@ def main(args: list[str]) -> int:
 
 
 def finish(store: Path, *, html: bool) -> None:
-    """Print the answer, and write the report's folder."""
+    """Write the report's folder, and print the answer."""
     from sim.cli.summary import print_summary  # with pandas and xarray, which --help should not wait for
 
     results = report.Results(store)
-    print_summary(results)
-    folder = report.write_report(results, html=html)
+    try:  # a closed pipe does not cost the files, nor a read-only folder the answer
+        folder = report.write_report(results, html=html)
+    finally:
+        print_summary(results)
     say(f"Every comparison: {folder / 'summary.csv'}", wrap=False)
     if html:
         say(f"Report: {folder / 'report.html'}", wrap=False)

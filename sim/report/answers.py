@@ -6,7 +6,7 @@ import xarray as xr
 
 NETWORK = ["skeleton", "activation"]
 _QUESTION = [*NETWORK, "epsilon", "delta"]
-_EVIDENCE = ["width", "trials", "exceedances", "probability", "probability_low", "probability_high"]
+_TEST = ["width", "trials", "exceedances", "probability", "probability_low", "probability_high", "evidence"]
 
 
 def hardest_pairs(widths: xr.Dataset) -> xr.DataArray:
@@ -43,6 +43,16 @@ def answer_table(verdicts: pd.DataFrame, widths: xr.Dataset, hardest: xr.DataArr
     return three.merge(_sharpest_tests(verdicts), on=_QUESTION)
 
 
+def asked(table: pd.DataFrame, epsilon: float, delta: float) -> pd.DataFrame:
+    """Return the rows about one (ε, δ)."""
+    return table[(table["epsilon"] == epsilon) & (table["delta"] == delta)]
+
+
+def violations(verdicts: pd.DataFrame) -> pd.Series:
+    """Mark the comparisons in which the theorem failed, at the ε asked for or at the one that it promises."""
+    return (verdicts["verdict"] == "violated") | (verdicts["promised_verdict"] == "violated")
+
+
 def _sharpest_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
     """Keep one comparison for each question: a violation, or else the worst pair at the width nearest the theorem's."""
     outside = verdicts["verdict"] == "not applicable"
@@ -55,5 +65,5 @@ def _sharpest_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
             verdicts["verdict"] != "violated",
         )
     )
-    kept = verdicts.iloc[order].drop_duplicates(_QUESTION)[[*_QUESTION, "verdict", *_EVIDENCE, "reason"]]
+    kept = verdicts.iloc[order].drop_duplicates(_QUESTION)[[*_QUESTION, "verdict", *_TEST, "reason"]]
     return kept.rename(columns={"width": "tested_width"})

@@ -21,7 +21,9 @@ def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: st
     spec = skeleton.to_dict() if isinstance(skeleton, Skeleton) else skeleton
     names = [f"x{index}" for index in range(spec["inputs"])] + list(spec["nodes"])
     number = {name: index for index, name in enumerate(names)}
-    parents = [[] for _ in range(spec["inputs"])] + [[number[p] for p in node["in"]] for node in spec["nodes"].values()]
+    parents: list[list[int]] = [[] for _ in range(spec["inputs"])] + [
+        [number[p] for p in node["in"]] for node in spec["nodes"].values()
+    ]
     places = _layout(parents)
     depth = int(places[:, 0].max())
     crowd = int(np.bincount(places[:, 0].astype(int)).max())
@@ -62,7 +64,7 @@ def _draw_edges(ax: Axes, ends: np.ndarray, places: np.ndarray) -> None:
     """Draw (edges, 2, 2) as one path. An edge that skips layers bows, so that it does not hide behind them."""
     middle = ends.mean(axis=1)
     for edge in np.flatnonzero(ends[:, 1, 0] - ends[:, 0, 0] > 1):
-        middle[edge, 1] += 2 * _bow(*ends[edge], places)
+        middle[edge, 1] += 2 * _bow(ends[edge, 0], ends[edge, 1], places)
     vertices = np.stack([ends[:, 0], middle, ends[:, 1]], axis=1).reshape(-1, 2)
     codes = np.tile([Path.MOVETO, Path.CURVE3, Path.CURVE3], len(ends))
     thickness = float(np.clip(6 / np.sqrt(len(ends)), 0.08, 0.9))

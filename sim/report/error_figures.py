@@ -74,7 +74,7 @@ def plot_tails(
         if len(seen := np.flatnonzero(falling[cell])):
             x, (value, low, high) = scaled[cell, seen], chances[:, cell, seen]
             ax.fill_between(x, np.maximum(low, bottom), high, color=look["color"], alpha=0.2, linewidth=0)
-            ax.plot(x, value, **look | {"markersize": 2.2}, label=f"r = {widths[cell]:,}")
+            curve(ax, x, value, **look | {"markersize": 2.2}, label=f"r = {widths[cell]:,}")
     style.points(ax, *rare, color="black", marker="*", linestyle="none", label="importance sampling")
     if not falling.any():
         style.note(ax, "no finite errors" if chosen else "no trials")
@@ -174,7 +174,7 @@ def _importance_sampled(results: Results, network: Network, pair: int) -> np.nda
     if "tail" not in results.sweep:
         return np.empty((4, 0))
     parts = [results.stored(name, network).sel(pair=pair) for name in ("tail", "tail_low", "tail_high")]
-    scaled = (np.sqrt(parts[0]["width"]) * parts[0]["epsilon"]).transpose(*parts[0].dims)
+    scaled = (parts[0]["width"] ** 0.5 * parts[0]["epsilon"]).broadcast_like(parts[0])
     rows = np.array([part.values.ravel() for part in (scaled, *parts)])
     return rows[:, rows[1] > 1e-30]
 

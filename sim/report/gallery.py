@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
-from sim.report.answers import NETWORK
+from sim.report.answers import NETWORK, violations
 from sim.report.drawing import plot_skeleton
 from sim.report.error_figures import plot_deviation, plot_spread, plot_tails
 from sim.report.optional_figures import plot_matrix_errors, plot_well_initialised
@@ -87,8 +87,7 @@ def _draw(panels: Panels, possible: int, creator: str) -> Sheet:
 def _representatives(results: Results, networks: list[Network]) -> list[Network]:
     """Choose the networks to draw: violations, then those with trials, covering the most skeletons and activations."""
     rows = results.verdicts
-    violated = (rows["verdict"] == "violated") | (rows["promised_verdict"] == "violated")
-    urgency = (2 * violated + (rows["trials"] > 0)).groupby([rows[name] for name in NETWORK]).max().to_dict()
+    urgency = (2 * violations(rows) + (rows["trials"] > 0)).groupby([rows[name] for name in NETWORK]).max().to_dict()
     left, skeletons, activations = dict.fromkeys(networks), Counter[str](), Counter[str]()
     for _ in range(min(MOST_PANELS, len(left))):
         best = min(left, key=lambda each: (-urgency[each], skeletons[each[0]] + activations[each[1]]))

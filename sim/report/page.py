@@ -12,7 +12,7 @@ import xarray as xr
 import yaml
 
 from sim.report import wording
-from sim.report.answers import NETWORK
+from sim.report.answers import NETWORK, asked
 from sim.report.gallery import Sheet
 from sim.report.results import Results
 
@@ -99,9 +99,9 @@ def _bounds(results: Results) -> dict[str, Any]:
 
 def _cells(results: Results) -> list[dict[str, Any]]:
     """Return each network's fitted rate and cells, at its hardest pair and the leading (ε, δ)."""
-    (epsilon, delta), analysis = results.target, results.analysis
+    analysis = results.analysis
     cells, cosine = (_at_hardest(results, statistic) for statistic in (analysis.description, analysis.cosine))
-    comparisons = results.verdicts.query("epsilon == @epsilon and delta == @delta")
+    comparisons = asked(results.verdicts, *results.target)
     keys = [*NETWORK, "width", "pair"]
     cells = cells.join(cosine.filter(like="error_quantile").add_prefix("cosine_"))
     cells = cells.merge(comparisons[[*keys, "in_practice", "promised_verdict"]], on=keys).head(_MOST_ROWS)

@@ -11,7 +11,7 @@ import xarray as xr
 
 from sim.errors import InputError, NotApplicable, unknown
 from sim.mathematics.skeleton import Skeleton
-from sim.report.answers import NETWORK, answer_table, hardest_pairs
+from sim.report.answers import NETWORK, answer_table, asked, hardest_pairs
 from sim.statistics.analysis import analyse
 from sim.sweeps.dataset import cell_skeleton, open_sweep
 
@@ -51,7 +51,7 @@ class Results:
         """Return `answers` by (ε, δ), the target first. If it must be cut, keep violations and then other verdicts."""
         rows = self.answers
         question = rows.groupby(["epsilon", "delta"], sort=False).ngroup()
-        question = question.mask((rows["epsilon"] == self.target[0]) & (rows["delta"] == self.target[1]), -1).to_numpy()
+        question = question.mask(rows.index.isin(asked(rows, *self.target).index), -1).to_numpy()
         kept = np.lexsort((rows["verdict"] == "not applicable", question, rows["verdict"] != "violated"))[:most]
         return rows.iloc[kept[np.lexsort((kept, question[kept]))]]
 

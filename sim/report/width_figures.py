@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from sim.report import style, wording
+from sim.report.answers import asked
 from sim.report.error_figures import curve
 from sim.report.results import Results, choose
 
@@ -32,7 +33,7 @@ def plot_widths(
     """Draw against depth the widths that are proved, predicted and measured for each skeleton's hardest pair."""
     activation = choose("activation", activation, [each for _, each in results.networks])
     epsilon, delta = results.pick("epsilon", epsilon), results.pick("delta", delta)
-    rows = results.answers.query("activation == @activation and epsilon == @epsilon and delta == @delta")
+    rows = asked(results.answers[results.answers["activation"] == activation], epsilon, delta)
     rows = rows.assign(depth=[results.depth((skeleton, activation)) for skeleton in rows["skeleton"]])
     rows = rows.sort_values("depth", kind="stable")
     joined = rows["depth"].is_unique and rows["skeleton"].str.replace(r"\d+", "", regex=True).nunique() == 1
@@ -60,7 +61,7 @@ def _place(ax: Axes, rows: pd.DataFrame, *, named: bool) -> np.ndarray:
         ax.set_xticks(x, [str(each) for each in depth])
         for place, label in zip(x, rows["skeleton"], strict=True):
             ax.axvline(place, ymax=0.78, color="#dddddd", linewidth=0.6, zorder=0)
-            where = {"transform": ax.get_xaxis_transform(), "rotation": 90, "ha": "right", "va": "top"}
+            where: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "rotation": 90, "ha": "right", "va": "top"}
             ax.text(
                 place - 0.02 * len(rows), 0.78, style.literal(label, 24), fontsize="x-small", color=style.GREY, **where
             )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sim.estimate import Estimate, supported_digits
-from sim.report.answers import NETWORK
+from sim.report.answers import NETWORK, asked, violations
 from sim.report.results import Results
 
 NOTHING = "–"
@@ -72,7 +72,7 @@ def target(epsilon: float, delta: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Write "1 cell" or "2 cells"."""
-    return f"{number:,} {noun}{'s' * (int(number) != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Notes:
@@ -90,12 +90,12 @@ class Notes:
 
 def verdict_cells(row: Any, notes: Notes) -> list[str]:
     """Write a row of `Results.answers`: the theorem's width, the one tested, exceedances, their chance, the verdict."""
-    exceeded = f"{row.exceedances:,}/{row.trials:,}"
+    source = "" if row.evidence == "counts" else f"This chance comes from {row.evidence}, not from the count beside it."
     return [
         whole(row.theorem_width),
         whole(row.tested_width),
-        exceeded,
-        chance(row),
+        f"{row.exceedances:,}/{row.trials:,}",
+        notes.mark(chance(row), source),
         notes.mark(row.verdict, row.reason),
     ]
 
@@ -108,7 +108,7 @@ def width_cells(row: Any) -> list[str]:
 def headlines(results: Results) -> list[tuple[str, str, str]]:
     """Return the three questions, each with a short answer and the sentences behind it."""
     epsilon, delta = results.target
-    rows = results.answers[(results.answers["epsilon"] == epsilon) & (results.answers["delta"] == delta)]
+    rows = asked(results.answers, epsilon, delta)
     return [
         ("Did Theorem 15 hold?", *_held(results.verdicts)),
         ("How wide is wide enough?", *_wide_enough(rows, epsilon, delta)),
@@ -125,12 +125,12 @@ def cautions(results: Results) -> list[str]:
         found.append(
             f"Incomplete: {missing.sum():,} of {counted(missing.sum() + cells['trials'].values.sum(), 'trial')} "
             f"are missing (not run, lost or corrupt), in {np.count_nonzero(missing):,} of "
-            f"{counted(len(missing), 'cell')}. Only the trials present count. Run the same command again to finish."
+            f"{counted(len(missing), 'cell')}. Only the trials present count. Repeat `skelsim run` to finish."
         )
     if overflows.any():
         found.append(
             f"At least {counted(overflows.sum(), 'trial')} overflowed, in "
-            f"{counted(np.count_nonzero(overflows), 'cell')}. Each counts as an error above every ε."
+            f"{counted(int(np.count_nonzero(overflows)), 'cell')}. Each counts as an error above every ε."
         )
     return found
 
@@ -152,7 +152,8 @@ def _held(verdicts: pd.DataFrame) -> tuple[str, str]:
         sentences.append(f"For {beyond:,} of {networks} it gives no width at some ε: the table says why.")
     found = set(claimed) | set(promised)
     if "violated" in found:
-        short = "No, it was violated"
+        short, first = "No, it was violated", next(verdicts[violations(verdicts)].itertuples())
+        sentences.insert(0, f"See {first.skeleton} with {first.activation} at width {first.width:,}.")
     elif "confirmed" in found:
         short = "Yes, wherever the trials could tell" if "inconclusive" in found else "Yes, in every test"
     else:
@@ -167,7 +168,7 @@ def _tally(verdicts: pd.Series) -> str:
 
 
 def _wide_enough(rows: pd.DataFrame, epsilon: float, delta: float) -> tuple[str, str]:
-    aim = f"to keep the error within {epsilon:g} in all but {100 * delta:.4g}% of random draws"
+    aim = f"to keep the hardest pair's error within {epsilon:g} in all but {100 * delta:.4g}% of random draws"
     found, rest = rows[rows["measured"].notna()], rows[rows["measured"].isna()]
     if found.empty:
         predicted = np.ceil(rows["predicted"][np.isfinite(rows["predicted"])].clip(lower=1))

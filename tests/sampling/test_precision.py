@@ -114,42 +114,39 @@ def test_an_overflow_is_not_hidden_by_a_bounded_layer_above_it():
     assert lost.any() and np.isposinf(nodes[lost, -1, 0]).all()
 
 
+# Each has its own cut-off, because functions with equal values are one activation.
 def numpy_style(x):
-    return np.clip(x, -1, 1)
+    return np.clip(x, -1, 1.1)
 
 
 def scalar_style(x):
-    return -1.0 if x < -1 else min(x, 1.0) + 0 * math.erf(x)
+    return -1.0 if x < -1 else min(math.erf(x), 0.9)
 
 
 def foreign(x):
-    return np.clip(x, -1, 1) + 0 * special.exprel(np.tanh(x)) * bool(os.environ)
+    if os.environ.get("TABLE_LOST"):
+        raise OSError("table not found")
+    return special.exprel(np.clip(x, -1, 1.3))
 
 
 def cancelling(x):
-    return (np.clip(x, -1, 1) + 300) - 300
+    return (np.clip(x, -1, 1.4) + 300) - 300
 
 
 @pytest.mark.parametrize(
-    ("function", "compiles"), [(numpy_style, True), (scalar_style, True), (foreign, False), (cancelling, None)]
+    ("function", "compiles"), [(numpy_style, True), (scalar_style, True), (foreign, False), (cancelling, True)]
 )
 def test_users_activations_are_right_however_they_are_written(function, compiles):
     skeleton = sim.mlp(2, function)
-    if compiles is not None:
-        assert (machine_code(skeleton.activations[0], np.dtype(np.float32)) is not None) == compiles
-    assert np.abs(rounding_errors(skeleton, sim.pair(0.5), 64, 64)).max() < 1e-5
-    real = sim.sample_kernels(sim.mlp(2, numpy_style), sim.pair(0.5), 6, 3000, method="weights")
+    assert (machine_code(skeleton.activations[0], np.dtype(np.float32)) is not None) == compiles
+    assert np.abs(rounding_errors(skeleton, sim.pair(0.5), 64, 64)).max() < 2e-6
+    real = sim.sample_kernels(skeleton, sim.pair(0.5), 6, 2000, method="weights")
     assert same_law(sim.sample_kernels(skeleton, sim.pair(0.5), 6, 20_000)[:, 0, 1], real[:, 0, 1])
 
 
 def test_an_error_in_a_users_activation_reaches_the_caller(monkeypatch):
-    def fragile(x):
-        if os.environ.get("TABLE_LOST"):
-            raise OSError("table not found")
-        return foreign(x)
-
-    skeleton = sim.mlp(2, fragile)
+    skeleton = sim.mlp(2, foreign)
     sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)
     monkeypatch.setenv("TABLE_LOST", "1")
-    with pytest.raises(OSError, match="table not found"):
+    with pytest.raises(sim.InputError, match="table not found"):
         sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)

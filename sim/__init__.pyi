@@ -17,7 +17,6 @@ from .mathematics.bounds import theorem15_delta as theorem15_delta
 from .mathematics.bounds import theorem15_epsilon as theorem15_epsilon
 from .mathematics.bounds import theorem15_width as theorem15_width
 from .mathematics.custom import activation_from_dual as activation_from_dual
-from .mathematics.decency import check_decency as check_decency
 from .mathematics.exact import exact_kernel as exact_kernel
 from .mathematics.families import conv1d as conv1d
 from .mathematics.families import conv2d as conv2d
@@ -40,6 +39,7 @@ from .mathematics.tower import tower as tower
 from .mathematics.transfer import Transfer as Transfer
 from .mathematics.transfer import sparse_approximation as sparse_approximation
 from .mathematics.transfer import transfer as transfer
+from .sampling.decency import check_decency as check_decency
 from .sampling.kernels import sample_kernels as sample_kernels
 from .sampling.kernels import sample_pairs as sample_pairs
 from .sampling.tails import tail_probability as tail_probability

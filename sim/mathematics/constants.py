@@ -13,7 +13,14 @@ import numpy as np
 
 from sim.errors import InputError, NotApplicable, positive
 from sim.mathematics.activation import Activation
-from sim.mathematics.suprema import VarianceRange, derivative_bound, growth_rate, slope_maxima, value_range
+from sim.mathematics.suprema import (
+    VarianceRange,
+    derivative_bound,
+    growth_rate,
+    product_range,
+    slope_maxima,
+    value_range,
+)
 
 KINDS = ("paper", "proved", "numerical")
 
@@ -122,9 +129,8 @@ def _lemma13(activation: Activation) -> Decency:
 
 def _hoeffding(activation: Activation) -> Decency:
     """α is half the range of Z. A first layer sees an exact Σ, so it needs no β."""
-    low, high = value_range(activation)
-    products = (low * low, low * high, high * high)
-    return Decency(lambda _: (max(products) - min(products)) / 2, 0.0, math.inf, _status(activation))
+    low, high = product_range(activation)
+    return Decency(lambda _: (high - low) / 2, 0.0, math.inf, _status(activation))
 
 
 def _piecewise_linear(activation: Activation, gamma: float, *, sharpest: bool) -> Decency:

@@ -27,7 +27,7 @@ def _largest(function: Function, start: float = -1e14, end: float = 1e14) -> flo
     return best
 
 
-def supremum(function: Function) -> float:
+def _supremum(function: Function) -> float:
     """Return a function's supremum over the line: infinity if it is still growing beyond 10⁸."""
     near, whole = _largest(function, -1e8, 1e8), _largest(function)
     return max(near, whole) if whole <= near + 1e-3 * (1 + abs(near)) else math.inf
@@ -36,7 +36,20 @@ def supremum(function: Function) -> float:
 @functools.cache
 def value_range(activation: Activation) -> tuple[float, float]:
     """Return the infimum and the supremum of σ."""
-    return -supremum(lambda x: -activation(x)), supremum(activation)
+    return -_supremum(lambda x: -activation(x)), _supremum(activation)
+
+
+@functools.cache
+def product_range(activation: Activation, locked: int = 0) -> tuple[float, float]:
+    """Return the infimum and the supremum of σ(x)σ(y): over all x and y, or where y = `locked` x if that is ±1."""
+    if locked:
+        return (
+            -_supremum(lambda x: -activation(x) * activation(locked * x)),
+            _supremum(lambda x: activation(x) * activation(locked * x)),
+        )
+    low, high = value_range(activation)
+    products = (low * low, low * high if low and high else 0.0, high * high)
+    return min(products), max(products)
 
 
 @functools.cache
@@ -50,7 +63,7 @@ def derivative_bound(activation: Activation) -> float:
 @functools.cache
 def growth_rate(activation: Activation) -> float:
     """Return the supremum of |σ(x)/x| over |x| ≥ 10. It is infinite if σ grows faster than linearly."""
-    return supremum(lambda x: np.abs(activation(x) / x) * (np.abs(x) >= _FAR))
+    return _supremum(lambda x: np.abs(activation(x) / x) * (np.abs(x) >= _FAR))
 
 
 class VarianceRange:

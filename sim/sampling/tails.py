@@ -15,7 +15,7 @@ from sim.mathematics.exact import exact_kernel
 from sim.mathematics.first_order import Width, single_pair
 from sim.mathematics.points import as_points
 from sim.mathematics.skeleton import Skeleton
-from sim.mathematics.suprema import growth_rate, supremum, value_range
+from sim.mathematics.suprema import growth_rate, product_range
 from sim.resources import usable_cores
 from sim.sampling.kernels import sample_pairs
 from sim.sampling.streams import stream_key
@@ -26,6 +26,7 @@ FEWEST_EFFECTIVE = 50
 SADDLEPOINT_WIDTH = 2**14
 _LEAST_EFFICIENCY = 0.015  # a tilt that wastes more trials than this fits badly, and more trials would not mend it
 _LARGEST_SOFTNESS = 0.5
+_MOST_STARVED = 0.1
 _LARGEST_NEGLECT = 0.05  # the saddlepoint method is used only where the terms it drops are smaller than this
 _MOST_NEURONS = 10**7  # in one trial, for the methods that draw each of them
 _COUNTED_NEURONS = 10**5  # counting may draw this many neurons for each trial that was asked for
@@ -91,10 +92,15 @@ def _no_estimate(reason: str, effective: float = 0.0) -> TailEstimate:
     return TailEstimate(math.nan, 0.0, 1.0, effective, "importance sampling", reason)
 
 
-def _too_soft(models: list[Fluctuations], *, fixed_z: bool) -> bool:
-    """Say whether a tail that carries weight has weights that are too heavy for their standard error to hold."""
+def _misfit(models: list[Fluctuations], *, fixed_z: bool) -> str:
+    """Say why a tail that matters has weights too heavy for their standard error to hold, if one has."""
     limit = min(model.path.rate for model in models) + _NEGLIGIBLE_RATE / 4
-    return any(model.softness(fixed_z=fixed_z) > _LARGEST_SOFTNESS for model in models if model.path.rate < limit)
+    for model in (model for model in models if model.path.rate < limit):
+        if fixed_z and model.terms.starved.max() > _MOST_STARVED:
+            return "The tilt that reaches this deviation never draws neurons that some networks need to get there."
+        if model.softness(fixed_z=fixed_z) > _LARGEST_SOFTNESS:
+            return "The network can reach this deviation in several ways, and one tilt misses some."
+    return ""
 
 
 @dataclass(frozen=True)
@@ -137,17 +143,9 @@ class _Problem:
 
     def _sides(self, epsilon: float) -> list[int]:
         """Return the signs of the deviations beyond ε that the range of σ(X)σ(Y) at the output allows."""
-        output = self.network.skeleton.activations[-1]
-        with np.errstate(all="ignore"):
-            along, across = self.network.limit.sigmas[-1] if math.isfinite(self.network.limit.kernel) else (1, 1)
-            products = np.nan_to_num(np.outer(value_range(output), value_range(output)), posinf=np.inf, neginf=-np.inf)
-        low, high = products.min(), products.max()
-        if not along or not across:  # the points are opposite or identical in every network
-            sign = 1.0 if along else -1.0
-            low, high = (
-                -supremum(lambda z: -output(z) * output(sign * z)),
-                supremum(lambda z: output(z) * output(sign * z)),
-            )
+        along, across = self.network.limit.sigmas[-1]
+        locked = 0 if along and across else 1 if along else -1
+        low, high = product_range(self.network.skeleton.activations[-1], locked)
         return [side for side, room in ((1, high - self.kappa), (-1, self.kappa - low)) if room > epsilon]
 
     def _tails(self, epsilon: float) -> list[_Tail]:
@@ -174,8 +172,8 @@ class _Problem:
             return found, rate
         if rate < _COMMON_RATE:
             return self._counted(epsilon, "The deviation is too common for a tilt to help."), rate
-        if _too_soft(models, fixed_z=True):
-            return _no_estimate("The network can reach this deviation in several ways, and one tilt misses some."), rate
+        if why := _misfit(models, fixed_z=True):
+            return _no_estimate(why), rate
         if widths.sum() > _MOST_NEURONS:
             return _no_estimate("The saddlepoint method is not accurate on this network."), rate
         from sim.sampling.tails_draws import tilted_trials  # numba is slow to import, and wide networks never need it
@@ -196,7 +194,7 @@ class _Problem:
             tails = finer._tails(epsilon)
             models = [Fluctuations(finer.network, tail.path) for tail in tails]
             return finer._saddlepoint(tails, models, epsilon) if tails else None
-        if _too_soft(models, fixed_z=False):
+        if _misfit(models, fixed_z=False):
             return None
         drawn = [
             model.trials(side, epsilon, 256 if underflows else trials, self.key)
@@ -228,7 +226,7 @@ class _Problem:
         effective = total**2 / sum(float(np.sum(part**2)) for part in parts) if parts else 0.0
         if not effective >= (needed := max(FEWEST_EFFECTIVE, _LEAST_EFFICIENCY * self.trials)):
             why = f"The effective sample size is {effective:.0f} of {self.trials:,}, under the {needed:.0f} needed."
-            return _no_estimate(why, effective)
+            return _no_estimate(why + " Use more trials." * (needed == FEWEST_EFFECTIVE), effective)
         error = math.sqrt(sum(float(part.var()) * len(part) for part in parts)) / total
         reach = allowance - float(special.ndtri(self.miss / 2)) * error
         value, low, high = (math.exp(min(0.0, top + math.log(total) + shift)) for shift in (0.0, -reach, reach))

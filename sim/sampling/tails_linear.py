@@ -30,6 +30,7 @@ class _Terms(NamedTuple):
     pull: np.ndarray
     lag: np.ndarray  # what e adds to ξ when the tilt stays with z and does not follow Σ
     kurtosis: np.ndarray  # of the noise along the tilt, over r
+    starved: np.ndarray  # the plain probability of the cells that the tilt all but empties
 
 
 def _node_terms(network: Network, index: int, sigma: np.ndarray, tilt: np.ndarray) -> _Terms:
@@ -59,6 +60,7 @@ def _node_terms(network: Network, index: int, sigma: np.ndarray, tilt: np.ndarra
         width * np.append(tilt, 0.0),
         np.divide(axes, roots, out=np.zeros((3, 3)), where=roots > 0).T @ (shortfall / sizes),
         cells.masses @ squares**2 / max((cells.masses @ squares) ** 2, 1e-300) / width,
+        cells.plain @ (cells.log_ratio < -4) * (network.skeleton.depths[index] > 1),
     )
 
 

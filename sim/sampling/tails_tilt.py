@@ -113,7 +113,7 @@ class Network:
         s = self.skeleton
         halves = np.empty((s.size, 2))
         halves[: s.inputs] = (1 + self.correlations[:, None] * _K12) / 2
-        sigmas, tilts, rate = np.empty_like(tilts), tilts.copy(), 0.0
+        sigmas, tilts, rate = np.ones_like(tilts), tilts.copy(), 0.0
         for index, node in enumerate(s.nodes):
             sigmas[index] = (1 - s.bias) / len(node.parents) * halves[list(node.parents)].sum(axis=0) + [s.bias, 0.0]
             if not 1e-100 < sigmas[index].sum() < 1e100:

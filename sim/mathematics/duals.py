@@ -31,7 +31,7 @@ def _polynomial(powers: np.ndarray) -> Formula:
 def _economised(coefficients: np.ndarray) -> np.ndarray | None:
     """Return a short polynomial that equals a series with non-negative coefficients on [-1, 1], if there is one.
 
-    Dropping Chebyshev terms shortens tanh's dual from degree 130 to about 33, at a cost of 1e-14.
+    Dropping Chebyshev terms shortens tanh's dual from degree 113 to 35, at a cost of 1e-14.
     """
     allowed = _TOLERANCE * coefficients.sum()
     series = np.where(coefficients > 1e-6 * allowed, coefficients, 0.0)

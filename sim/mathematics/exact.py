@@ -1,5 +1,6 @@
 """The exact kernel κ_S of a skeleton, by recursion (7), on tiles that stay in cache."""
 
+import math
 import sys
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from sim.resources import require_memory
 
 _ROWS, _COLUMNS = 64, 512
 _WORKING_ENTRIES = 2**23  # the tiles of all the nodes that are needed at once
+_SMALLEST_TILE = 1024  # any smaller, and Python's overhead is most of the time
 
 
 @overload
@@ -80,8 +82,8 @@ def _worth_compiling(values: int) -> bool:
 
 def _tiles(height: int, width: int, alive: int, *, symmetric: bool) -> Iterator[tuple[slice, slice]]:
     """Cover a matrix, or its upper triangle, with tiles of about equal area."""
-    area = min(_ROWS * _COLUMNS, max(_ROWS * _ROWS, _WORKING_ENTRIES // alive))
-    rows = min(height, max(_ROWS, area // width))
+    area = min(_ROWS * _COLUMNS, max(_SMALLEST_TILE, _WORKING_ENTRIES // alive))
+    rows = min(height, max(min(_ROWS, math.isqrt(area)), area // width))
     for top in range(0, height, rows):
         start = top if symmetric else 0
         parts = -((start - width) // (area // rows))

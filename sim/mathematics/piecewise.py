@@ -102,15 +102,18 @@ def resolve(function: Function, extent: float, size: float) -> Piecewise:
         # A smooth function wears a fit out slowly, so a panel across the end still fits. No panel fits across a break.
         margin = max((right - left) / 16, _hair(right))
         if right < extent and not fitter.fits(right - margin, right + margin):
+            safe = right - margin
             right, broken = _break_near(fitter, left, right, margin)
             kinks += [right] * broken
+            if left < safe < right and not fitter.fits(left, right):  # the break is a little too far for one panel
+                edges.append(safe)
         if right - left < 1e-9:
             fitter.refuse_pole(left)
         edges.append(right)
     fits = [fitter.fit(left, right) for left, right in pairwise(edges)]
     terms = np.array([np.where(np.abs(terms) > noise / 100, terms, 0.0) for terms, noise in fits])
-    kinks = _distinct(kinks)
-    return Piecewise(np.array(edges), terms, tuple(kinks), tuple(k for k in kinks if _jumps(function, k, size)), size)
+    jumps = tuple(kink for kink in kinks if _jumps(function, kink, size))
+    return Piecewise(np.array(edges), terms, tuple(sorted({*_distinct(kinks), *jumps})), jumps, size)
 
 
 def _break_near(fitter: _Fitter, left: float, right: float, margin: float) -> tuple[float, bool]:
@@ -122,10 +125,9 @@ def _break_near(fitter: _Fitter, left: float, right: float, margin: float) -> tu
     # A fit outlives a gentle break by a little. The fit from the other side does so too, and the break is between.
     beyond = fitter.farthest(end + _hair(end), end + (end - start))
     back = fitter.farthest(beyond, start)
-    middle, doubt = (end + back) / 2, abs(end - back) + 2 * _hair(end)
-    if doubt > (end - start) / 2:
+    if not -2 * _hair(end) <= end - back <= (end - start) / 2:  # the two fits ended at different breaks
         return end, True
-    plain = _plainest(middle, doubt / 8)
+    plain = _plainest((end + back) / 2, max(abs(end - back) / 8, _hair(end) / 4))
     return (plain if plain > left else end), True
 
 
@@ -137,11 +139,11 @@ def _plainest(x: float, doubt: float) -> float:
 def _distinct(kinks: list[float]) -> list[float]:
     """Keep one kink for each cluster: panels pile up beside an infinite slope."""
     clusters = np.split(kinks, np.flatnonzero(np.diff(kinks) > 1e-7) + 1) if kinks else []
-    return [_plainest(np.median(cluster), np.ptp(cluster) + 16 * _hair(cluster[0])) for cluster in clusters]
+    return [_plainest(np.median(cluster), np.ptp(cluster)) for cluster in clusters]
 
 
 def _jumps(function: Function, kink: float, size: float) -> bool:
     """Tell whether the change across a kink stays the same as the interval around it shrinks."""
     values = function(kink + _hair(kink) * np.array([-1e3, -10, 10, 1e3]))
-    narrow, wide = abs(values[2] - values[1]), abs(values[3] - values[0])
+    narrow, wide = abs(values[2] - values[1]), np.ptp(values)
     return bool(narrow > 1e-11 * size and narrow > 0.9 * wide)

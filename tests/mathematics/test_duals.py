@@ -6,7 +6,7 @@ import math
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special
+from scipy import integrate, special
 
 import sim
 
@@ -103,6 +103,40 @@ def test_kinked_duals_match_mpmath(name):
     rhos = [-1, -1 + 1e-12, -0.9999, -0.6, 0, 0.75, 1 - 1e-8, 1 - 1e-16, 1]
     raw = np.array([conditioned(*truth, rho) for rho in rhos])
     assert sim.activation(spec).dual(rhos) == pytest.approx(raw / raw[-1], abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    "breaks",
+    [
+        [(0.82, 2, -0.29), (-1.10468113, 0, -0.78), (-0.244, 1, -0.26), (-0.72317897, 2, 8e-6)],
+        [(-0.65698211, 1, 0.057), (-0.31033939, 2, -3e-7)],
+        [(0.24593226, 0, -0.67), (0.24593231, 1, 2.0), (2.0, 0, 4e-5)],
+    ],
+    ids=["a faint kink after a jump", "a faint kink after a kink", "breaks that almost touch"],
+)
+def test_breaks_of_every_strength_are_found_side_by_side(breaks):
+    """The function is a sum of truncated powers, each (place, power, weight), so its moments are closed forms."""
+
+    def function(x):
+        return 0.1 + sum(weight * np.where(x > place, (x - place) ** power, 0) for place, power, weight in breaks)
+
+    def mean(centre, spread):
+        total = 0.1
+        for place, power, weight in breaks:
+            u = (centre - place) / spread
+            below, height = special.ndtr(u), np.exp(-u * u / 2) / math.sqrt(2 * math.pi)
+            total += weight * spread**power * [below, u * below + height, (u * u + 1) * below + u * height][power]
+        return total
+
+    def integral(given):
+        places = [place for place, _, _ in breaks]
+        return integrate.quad(
+            lambda x: function(x) * given(x) * math.exp(-x * x / 2), -12, 12, points=places, epsabs=1e-14, epsrel=1e-13
+        )[0]
+
+    made = sim.activation(function)
+    assert made.dual(0.6) == pytest.approx(integral(lambda x: mean(0.6 * x, 0.8)) / integral(function), abs=1e-11)
+    assert made.continuous == all(power for _, power, _ in breaks)
 
 
 @pytest.mark.parametrize("function", [np.tanh, math.tanh])

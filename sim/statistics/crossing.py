@@ -17,7 +17,8 @@ from scipy import special
 from sim.statistics.intervals import TIE
 
 _FAILS, _SUFFICES = -1, 1  # the two bets, as the direction from the answer in which each is placed
-_BATCH_SHARE = 0.2  # of the evidence needed, what one batch is expected to bring
+_CAUTION = 3  # standard errors between the estimate and a width that is bet on
+_BATCH_SHARE = 0.3  # of the evidence needed, what one batch is expected to bring
 _STOP_LOSS = 2.5  # a bet is withdrawn once it has lost this much, in logarithms: later bets must win it back
 _PATIENCE = 0.35  # of the precision, how far the estimate may drift before the widths move and evidence is lost
 _LONGEST_STEP = math.log(4)
@@ -26,13 +27,13 @@ _DRAWN_AT_ONCE = 2**19
 
 
 class Crossing(NamedTuple):
-    """The estimate, its interval, the trials used, and the cost of the next batch if the budget forbade it."""
+    """The estimate, its interval, the trials used, and whether the budget ended the search."""
 
     value: float
     low: int
     high: float
     trials: int
-    refused_cost: float
+    cut_short: bool
 
 
 class _Fit(NamedTuple):
@@ -64,6 +65,7 @@ class Search:
         self._errors, self._cost = errors, cost
         self._epsilon, self._delta, self._jump = epsilon, delta, jump
         self._needed = math.log(2 / (1 - confidence))
+        self._fewest = min(2 / (delta * (1 - delta)), 1e300)  # trials in a batch
         self._low, self._high = 1, math.inf
         self._trials, self._spent = 0, 0.0
         self._batches: dict[int, list[tuple[float, int, float]]] = {_FAILS: [], _SUFFICES: []}  # log r, trials, score
@@ -71,24 +73,27 @@ class Search:
 
     def run(self, start: float, *, precision: float, budget: float) -> Crossing:
         """Search from a first guess until both ends are within `precision` of the estimate, or the budget is spent."""
-        guess = math.log(min(max(start, 1), _WIDEST))
+        start = min(max(start, 1), _WIDEST)
+        while start > 1 and self._fewest * self._cost(math.ceil(start)) > budget / 256:
+            start /= 2  # under heavy tails the guess is far too high; and if it is right, this finds a lower bound
+        guess = math.log(start)
         fits = dict.fromkeys(self._batches, _Fit(guess, 1.0, math.inf, guess))
-        refused, side, allowed = 0.0, _FAILS, math.atanh(precision)
+        cut_short, side, allowed = False, _FAILS, math.atanh(precision)
         while sum((gaps := self._gaps(fits)).values()) > 2 * allowed:
             side = -side if gaps[-side] > allowed else side
             width, chance, count = self._plan(side, fits[side], allowed)
             if (price := count * self._cost(width)) > budget - self._spent:
-                refused = price
+                cut_short = True
                 break
             self._play(side, width, chance, count)
             self._spent += price
             fits = {each: self._fit(each, fit.centre, _PATIENCE * allowed) for each, fit in fits.items()}
         if self._high == math.inf:
-            return Crossing(math.nan, self._low, self._high, self._trials, refused)
+            return Crossing(math.nan, self._low, self._high, self._trials, cut_short)
         value = math.ceil(math.exp((fits[_FAILS].centre + fits[_SUFFICES].centre) / 2))
         if (least := math.floor(self._high / (1 + precision))) <= (most := math.ceil(self._low / (1 - precision))):
             value = min(max(value, least), most)
-        return Crossing(min(max(value, self._low), self._high), self._low, self._high, self._trials, refused)
+        return Crossing(min(max(value, self._low), self._high), self._low, self._high, self._trials, cut_short)
 
     def _gaps(self, fits: dict[int, _Fit]) -> dict[int, float]:
         """Return how far each end is from the estimate, in logarithms, forgiving the rounding to whole widths."""
@@ -100,7 +105,9 @@ class Search:
     def _plan(self, side: int, fit: _Fit, allowed: float) -> tuple[int, float, int]:
         """Choose a width just far enough from the estimate to be on the right side, its stake and its trials."""
         delta = self._delta
-        margin = max(min(2 * fit.error - max(side * (fit.centre - fit.root), 0), math.log(2)), allowed * (1 - 1e-9))
+        margin = max(
+            min(_CAUTION * fit.error - max(side * (fit.centre - fit.root), 0), math.log(2)), allowed * (1 - 1e-9)
+        )
         aim = math.exp(fit.centre + side * margin)
         width = int(min(max(math.floor(aim) if side == _FAILS else math.ceil(aim), self._low), self._high - 1, _WIDEST))
         width = max(width, 1)
@@ -108,7 +115,7 @@ class Search:
         odds = special.logit(2 * special.ndtr(-math.exp(min(level, 20) / 2))) - special.logit(delta)
         chance = float(special.expit(special.logit(delta) + np.clip(odds, -_LONGEST_STEP, _LONGEST_STEP)))
         so_far = self._spent / self._cost(width)  # batches grow with the work done, so they are few
-        fewest = math.ceil(max(so_far / 32, min(2 / (delta * (1 - delta)), 1e300)))
+        fewest = math.ceil(max(so_far / 32, self._fewest))
         seen = any((score / trials - delta) * side < 0 for _, trials, score in self._batches[side])
         if not seen or (chance - delta) * side >= 0:
             return width, delta, fewest  # look, but stake nothing

@@ -86,8 +86,8 @@ def curves(cells: Cells, of: str, counts: Counts) -> xr.Dataset:
     dims = ("cell", row_name(of), "threshold")
     variables = {
         **_trials(cells, counts),
-        "exceedances": (dims, hits[..., kept]),
         **with_interval("probability", dims, cells.coverage.proportion(hits[..., kept], counts["trials"][..., None])),
+        "exceedances": (dims, hits[..., kept].astype(np.int64)),
     }
     return cells.result(variables, norm=NORMS, threshold=TAIL_THRESHOLDS[kept])
 

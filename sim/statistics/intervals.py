@@ -31,13 +31,15 @@ class Coverage:
 
     def proportion(self, hits: ArrayLike, trials: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return (value, low, high) for a probability. With no trials that is (NaN, 0, 1)."""
-        hits, trials = np.broadcast_arrays(hits, trials)
+        trials = np.asarray(trials)
+        hits = np.broadcast_arrays(hits, trials)[0]
         low, high = np.zeros(hits.shape), np.ones(hits.shape)
-        for total in np.unique(trials[trials > 0]):
-            here = trials == total
-            counts, inverse = np.unique(hits[here], return_inverse=True)
-            ends = self._ends(counts.astype(float), float(total))
-            low[here], high[here] = ends[0][inverse], ends[1][inverse]
+        for total in np.unique(trials[trials > 0]):  # the ends are dear, so each distinct one is found once
+            here = np.broadcast_to(trials == total, hits.shape)
+            counts = np.unique(hits[here])
+            places = counts.searchsorted(hits[here])
+            for end, distinct in zip((low, high), self._ends(counts.astype(float), float(total)), strict=True):
+                end[here] = distinct[places]
         return hits / np.where(trials > 0, trials, np.nan), low, high
 
     def trials_to_confirm(self, delta: float) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sim.statistics.intervals import Coverage, quantile_ranks
 
+_WAITING_TRIALS = 2**14
 _MARGIN = 7.0  # standard errors by which a window outreaches the interval: it falls short once in 1e11
 
 
@@ -17,37 +18,50 @@ class Quantiles:
     """Quantiles, with their intervals, of each row of a stream of (rows, trials) blocks."""
 
     def __init__(self, rows: int, levels: tuple[float, ...], coverage: Coverage) -> None:
-        self._levels = levels
-        self._coverage = coverage
+        self._rows, self._levels, self._coverage = rows, levels, coverage
         self._trials = 0
-        self._first = np.empty((rows, 0))
+        self._waiting: list[np.ndarray] = []
         self._windows: list[list[_Window]] = []
 
+    @staticmethod
+    def row_bytes(levels: int, trials: int) -> float:
+        """Estimate the memory that one row needs."""
+        windows = 160 * levels * math.sqrt(trials) * (trials > _WAITING_TRIALS)
+        return windows + 12 * min(trials, _WAITING_TRIALS) * (levels > 0)
+
     def add(self, block: np.ndarray) -> None:
-        """Take more trials. A stream of one block, the usual case, needs no windows."""
-        block = np.sort(block, axis=1)
-        if not self._trials:
-            self._first = block
-        else:
-            if not self._windows:
-                reach = _MARGIN + math.sqrt(2 * math.log(1 / self._coverage.miss) + 20 * self._coverage.sequential)
-                self._windows = [[_Window(level, reach, row) for level in self._levels] for row in self._first]
-                self._first = np.empty((len(block), 0))
-            for windows, row in zip(self._windows, block, strict=True):
-                for window in windows:
-                    window.add(row)
+        """Take more trials. They wait until there are enough to repay a loop over rows; a short stream never has."""
+        if sum(each.shape[1] for each in self._waiting) > _WAITING_TRIALS:
+            self._fill_windows()
+        self._waiting.append(block)
         self._trials += block.shape[1]
 
     def result(self) -> np.ndarray:
-        """Return (rows, levels, 3): value, low and high. What the trials cannot support is NaN, -inf and inf."""
+        """End the stream. Return (rows, levels, 3): value, low and high, or NaN, -inf and inf past the trials."""
         ranks = quantile_ranks(self._coverage, self._trials, self._levels)
-        found = np.full((len(self._first), *ranks.shape), np.nan)
+        found = np.full((self._rows, *ranks.shape), np.nan)
         if self._windows:
+            self._fill_windows()
             found[:] = [[each.at(three) for each, three in zip(row, ranks, strict=True)] for row in self._windows]
-        else:
+        elif self._trials:
             known = (ranks >= 1) & (ranks <= self._trials)
-            found[:, known] = self._first[:, ranks[known] - 1]
+            found[:, known] = self._sorted()[:, ranks[known] - 1]
         return np.where(np.isnan(found), [np.nan, -np.inf, np.inf], found)
+
+    def _sorted(self) -> np.ndarray:
+        block, self._waiting = np.concatenate(self._waiting, axis=1), []
+        block.sort(axis=1)
+        return block
+
+    def _fill_windows(self) -> None:
+        block = self._sorted()
+        if self._windows:
+            for windows, row in zip(self._windows, block, strict=True):
+                for window in windows:
+                    window.add(row)
+        else:
+            reach = _MARGIN + math.sqrt(2 * math.log(1 / self._coverage.miss) + 20 * self._coverage.sequential)
+            self._windows = [[_Window(level, reach, row) for level in self._levels] for row in block]
 
 
 class _Window:

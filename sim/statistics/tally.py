@@ -1,6 +1,5 @@
 """One pass over a sweep's trials that gathers everything the statistics need, in bounded memory."""
 
-import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ NORMS = ("largest entry", "spectral")
 _SHIFT = 49
 _FIRST, _LAST = np.array([2.0**-24, 2.0**10]).view(np.int64) >> _SHIFT
 TAIL_THRESHOLDS = (np.arange(_FIRST, _LAST + 1) << _SHIFT).view(np.float64)
-_WINDOW_BYTES = 2**27  # for the quantile windows of one cell; more pairs than fit take another pass
+_QUANTILE_BYTES = 2**27  # for one cell; more pairs than fit take another pass
 _THREADS = 4
 
 Counts = dict[str, np.ndarray]
@@ -86,8 +85,9 @@ class _Tally:
             self._places += np.bincount(passed.ravel(), minlength=self._places.size).reshape(self._places.shape)
 
     def result(self) -> Counts:
+        compact = np.min_scalar_type(self.counts["trials"].max())  # with many pairs these are the largest result
         return self.counts | {
-            "tail_counts": self._places[:, :0:-1].cumsum(axis=1)[:, ::-1],
+            "tail_counts": self._places[:, :0:-1].cumsum(axis=1)[:, ::-1].astype(compact),
             "powers": self._moments.result(),
             "quantiles": self._signed.result(),
             "error_quantiles": np.maximum(self._errors.result(), 0),
@@ -110,9 +110,9 @@ def _tally_cell(cells: Cells, cell: int, wanted: Sequence[Wanted]) -> list[Count
 
 def _pair_batches(cells: Cells, cell: int, wanted: Sequence[Wanted]) -> Iterator[slice]:
     if wanted:
-        windows = sum(len(each.levels) + len(each.error_levels) for each in wanted)
-        per_pair = 160 * windows * math.sqrt(cells.asked[cell])
-        size = max(int(_WINDOW_BYTES / (per_pair + 1)), 1)
+        streams = [len(levels) for each in wanted for levels in (each.levels, each.error_levels)]
+        per_pair = sum(Quantiles.row_bytes(levels, cells.asked[cell]) for levels in streams)
+        size = max(int(_QUANTILE_BYTES / (per_pair + 1)), 1)
         yield from (slice(start, start + size) for start in range(0, len(cells.pairs), size))
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from sim.errors import NotApplicable
 from sim.mathematics import bounds
 from sim.mathematics.constants import Constants
-from sim.mathematics.first_order import predicted_width
-from sim.mathematics.points import input_kernels, pair
+from sim.mathematics.first_order import variance_terms
+from sim.mathematics.points import pair_correlations
 from sim.mathematics.skeleton import Skeleton
 from sim.statistics.reading import Cells
 from sim.sweeps.dataset import cell_skeleton
@@ -36,7 +36,7 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
     "epsilon": bounds.theorem15_epsilon,
     "radii": lambda s, epsilon, **options: bounds.well_initialised_radii(s, epsilon, **options).tolist(),
     "proved": _proved,
-    "predicted": lambda s, rhos, epsilon, delta: predicted_width(s, pair(rhos, s.inputs), epsilon, delta),
+    "variances": lambda s, correlations: variance_terms(s, correlations).sum(axis=0).tolist(),
 }
 
 
@@ -47,26 +47,40 @@ class Theory:
         self._cells = cells
         self._options = {} if constants == "paper" else {"constants": constants}
         self._saved = {} if self._options else json.loads(cells.ds.attrs.get("theory") or "{}")
-        self._labels = cells.skeletons.tolist(), cells.activations.tolist()
         self._skeletons: dict[Series, Skeleton | str] = {}
 
     def ask(self, series: Series, question: str, *args: Any) -> tuple[Any, str]:
         """Answer one of `_QUESTIONS`."""
-        labels = self._labels[0][series[0]], self._labels[1][series[1]]
-        if series not in self._skeletons:
-            try:
-                self._skeletons[series] = cell_skeleton(self._cells.ds, *labels)
-            except NotApplicable as reason:
-                self._skeletons[series] = f"{reason} `skelsim run` saves the theory for its own widths, ε and δ."
-        s = self._skeletons[series]
+        s = self._skeleton(series)
         if isinstance(s, str):
-            return tuple(self._saved.get(_key(*labels, question, *args), (math.nan, s)))
+            return tuple(self._saved.get(_key(*self._names(series), question, *args), (math.nan, s)))
         return _answer(s, question, *args, **self._options)
+
+    def variances(self, series: Series) -> np.ndarray:
+        """Return r Var κ_w to first order for each pair, or NaN."""
+        s, pairs = self._skeleton(series), self._cells.pairs
+        if isinstance(s, str):
+            found, reason = self.ask(series, "variances")  # saved for every pair of the sweep
+            return np.full(len(pairs), np.nan) if reason else np.array(found)[pairs]
+        correlations = self._cells.read("input_correlation", ("input", "pair"), skeleton=series[0])
+        return np.full(len(pairs), _answer(s, "variances", correlations[: s.inputs])[0])
 
     def promised(self, deltas: tuple[float, ...]) -> np.ndarray:
         """Return the ε that Theorem 15 promises at each cell's width, for each δ: (cells, deltas), NaN where none."""
         places = zip(self._cells.positions.tolist(), self._cells.width.tolist(), strict=True)
         return np.array([[self.ask((i, j), "epsilon", r, delta)[0] for delta in deltas] for (i, j, _), r in places])
+
+    def _names(self, series: Series) -> tuple[str, str]:
+        return str(self._cells.skeletons[series[0]]), str(self._cells.activations[series[1]])
+
+    def _skeleton(self, series: Series) -> Skeleton | str:
+        """Return the skeleton, or the reason why it cannot be rebuilt."""
+        if series not in self._skeletons:
+            try:
+                self._skeletons[series] = cell_skeleton(self._cells.ds, *self._names(series))
+            except NotApplicable as reason:
+                self._skeletons[series] = f"{reason} `skelsim run` saves the theory for its own widths, ε and δ."
+        return self._skeletons[series]
 
 
 def all_pairs_delta(delta: float, points: int) -> float:
@@ -80,9 +94,9 @@ def theory_record(sweep: "Sweep") -> str:
     for cell in sweep.cells:
         if not all(each.builtin for each in cell.skeleton.activations):
             for question in _questions(sweep, cell):
-                key = _key(cell.skeleton_label, cell.activation_label, *question)
-                if key not in record:
-                    record[key] = _answer(cell.skeleton, *question)
+                record[_key(cell.skeleton_label, cell.activation_label, *question)] = _answer(cell.skeleton, *question)
+            if (key := _key(cell.skeleton_label, cell.activation_label, "variances")) not in record:
+                record[key] = _answer(cell.skeleton, "variances", pair_correlations(cell.pairs))
     return json.dumps(record)
 
 
@@ -96,8 +110,6 @@ def _questions(sweep: "Sweep", cell: "Cell") -> Iterator[tuple]:
         for delta in sweep.config.deltas:
             yield "width", epsilon, delta
             yield "proved", epsilon, delta
-            for points in cell.pairs:
-                yield "predicted", input_kernels(points)[:, 0, 1], epsilon, delta
 
 
 def _answer(s: Skeleton, question: str, *args: Any, **options: Any) -> tuple[Any, str]:
@@ -108,4 +120,4 @@ def _answer(s: Skeleton, question: str, *args: Any, **options: Any) -> tuple[Any
 
 
 def _key(*parts: Any) -> str:
-    return json.dumps([(part.round(9) + 0.0).tolist() if isinstance(part, np.ndarray) else part for part in parts])
+    return json.dumps(parts)

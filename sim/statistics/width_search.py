@@ -37,7 +37,7 @@ class NeededWidth(Estimate):
     def __str__(self) -> str:
         if math.isnan(self.value):
             return f"at least {self.low:,}" if self.low > 1 else "unknown"
-        return re.sub(r"\.0+\b(?!e)", "", super().__str__())
+        return re.sub(r"\.0+\b(?!e)", "", super().__str__()).replace("[0,", "[1,")
 
 
 def needed_width(
@@ -77,7 +77,7 @@ def needed_width(
     found = search.run(start, precision=precision, budget=budget)
     low, high = sorted((found.low, found.high))
     return NeededWidth(
-        found.value, low, high, found.trials, not found.refused_cost, _reason(found, precision, budget, jump)
+        found.value, low, high, found.trials, not found.cut_short, _reason(found, precision, budget, jump)
     )
 
 
@@ -100,16 +100,14 @@ def _largest_jump(output: Activation) -> float:
 def _reason(found: Crossing, precision: float, budget: float, jump: float) -> str:
     if found.low > found.high:
         return "A narrower network met (ε, δ) where a wider one did not, so there is no single answer."
-    if found.refused_cost:
+    if found.cut_short:
         spent = f"the budget of {budget:g} core-seconds"
+        cure = "Raise `budget` (--budget on the command line)."
         if not found.trials:
-            return (
-                f"One batch at the predicted width takes {found.refused_cost:.2g} core-seconds, past {spent}. "
-                "Raise `budget` (--budget), or for a tiny δ use tail_probability."
-            )
+            return f"δ is too small to count failures within {spent}. Use tail_probability or tail_trials."
         if found.high == math.inf:
-            return f"No width within {spent} was shown to meet (ε, δ). Raise `budget` (--budget) to look further."
-        return f"The search used up {spent} before it reached ±{100 * precision:g}%. Raise `budget` (--budget)."
+            return f"No width within reach of {spent} was shown to meet (ε, δ). {cure}"
+        return f"The search used up {spent} before it reached ±{100 * precision:g}%. {cure}"
     if jump and found.high - found.low > 2 * precision * found.value + 1:
         return "The output is a step, so widths in this interval meet and miss (ε, δ) by turns."
     return ""

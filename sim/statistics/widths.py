@@ -2,6 +2,7 @@
 
 import numpy as np
 import xarray as xr
+from scipy import special
 
 from sim.mathematics.bounds import BOUND_NAMES
 from sim.statistics.description import error_levels
@@ -45,14 +46,12 @@ def side_by_side(
     predicted = np.full((*grid, len(cells.pairs), *targets), np.nan)
     measured = np.full((5, *predicted.shape), np.nan)
     reasons = np.full(predicted.shape, "", dtype=object)
-    correlations = cells.read("input_correlation", ("skeleton", "pair", "input"))
+    per_variance = (special.ndtri(np.array(deltas) / 2) / np.array(epsilons)[:, None]) ** 2  # as in `predicted_width`
     for series, members in cells.series():
         for e, d in np.ndindex(targets):
             found, reason = theory.ask(series, "proved", epsilons[e], deltas[d])
             proved[(*series, e, d)] = np.array((np.nan, "", reason) if reason else found, dtype=object)
-            for p, rhos in enumerate(correlations[series[0]]):
-                question = ("predicted", rhos[~np.isnan(rhos)], epsilons[e], deltas[d])
-                predicted[(*series, p, e, d)], _ = theory.ask(series, *question)
+        predicted[series] = theory.variances(series)[:, None, None] * per_variance
         measured[:, *series], reasons[series] = _measured(cells, members, counts, epsilons, deltas)
     bound_dims = ("skeleton", "activation", "epsilon", "delta", "bound")
     dims = ("skeleton", "activation", "pair", "epsilon", "delta")

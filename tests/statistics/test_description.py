@@ -8,7 +8,7 @@ import xarray as xr
 
 import sim
 from sim import statistics
-from sim.statistics import reading, tally
+from sim.statistics import quantiles, reading, tally
 
 CELL = {"skeleton": "mlp:2", "activation": "relu", "width": 4}
 
@@ -110,7 +110,8 @@ def test_one_pass_gives_what_each_function_gives(sweep, analysis):
 
 def test_small_blocks_and_batches_of_pairs_change_nothing(sweep, analysis, monkeypatch):
     monkeypatch.setattr(reading, "BLOCK_VALUES", 100)
-    monkeypatch.setattr(tally, "_WINDOW_BYTES", 200_000)
+    monkeypatch.setattr(tally, "_QUANTILE_BYTES", 250_000)
+    monkeypatch.setattr(quantiles, "_WAITING_TRIALS", 300)
     streamed = statistics.analyse(sweep)
     for field in dataclasses.fields(analysis):
         if field.name != "matrix":

@@ -54,19 +54,20 @@ def test_quantile_ranks_are_the_tightest_that_cover(trials):
 
 
 @pytest.mark.parametrize("sequential", [False, True])
-@pytest.mark.parametrize("block", [37, 3000, 10**6])
+@pytest.mark.parametrize("block", [377, 30_000, 10**6])
 def test_streamed_quantiles_are_the_exact_order_statistics(sequential, block):
     rng = np.random.default_rng(0)
-    size = 4000 if block == 37 else 200_000
+    size = 200_000
     overflowing = np.where(rng.random(size) < 0.03, np.inf, rng.normal(size=size))
     rows = np.array([rng.standard_cauchy(size), rng.poisson(2, size), np.zeros(size), overflowing])
     levels, coverage = (0.002, 0.25, 0.5, 0.99), Coverage(0.05, sequential)
     stream = Quantiles(len(rows), levels, coverage)
     for start in range(0, size, block):
         stream.add(rows[:, start : start + block])
+    result = stream.result()
     padded = np.pad(np.sort(rows), [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf))
-    np.testing.assert_array_equal(stream.result(), padded[:, quantile_ranks(coverage, size, levels)])
-    np.testing.assert_array_equal(stream.result()[..., 0], np.quantile(rows, levels, axis=1, method="inverted_cdf").T)
+    np.testing.assert_array_equal(result, padded[:, quantile_ranks(coverage, size, levels)])
+    np.testing.assert_array_equal(result[..., 0], np.quantile(rows, levels, axis=1, method="inverted_cdf").T)
 
 
 def test_trials_in_sorted_order_give_no_quantile_rather_than_a_wrong_one():

@@ -70,11 +70,17 @@ def test_one_neuron_can_suffice(name, rho, epsilon):
     assert str(sim.needed_width(sim.mlp(1, name), sim.pair(rho), epsilon, 0.05)) == "1 [1, 1]"
 
 
-@pytest.mark.parametrize(("epsilon", "delta"), [(1e-7, 0.05), (0.1, 1e-12), (1e-200, 1e-300)])
-def test_a_target_far_past_the_budget_is_declined_without_sampling(epsilon, delta):
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-12), (1e-200, 1e-300)])
+def test_a_tiny_delta_is_declined_without_sampling(epsilon, delta):
     found = sim.needed_width(sim.mlp(3, "relu"), sim.pair(0.5), epsilon, delta)
     assert (found.trials, found.low, found.high, found.finished, str(found)) == (0, 1, math.inf, False, "unknown")
-    assert "budget" in found.reason
+    assert "tail_probability" in found.reason
+
+
+def test_a_width_past_the_budget_gets_a_lower_bound():
+    found = sim.needed_width(sim.mlp(3, "relu"), sim.pair(0.5), 1e-7, 0.05, budget=0.2)
+    assert (found.low > 10_000, found.high, found.finished) == (True, math.inf, False)
+    assert str(found) == f"at least {found.low:,}"
 
 
 def test_an_unreachable_target_gets_a_lower_bound_within_the_budget():

@@ -23,7 +23,8 @@ from sim.sweeps import servers
 from sim.sweeps.batch_systems import SYSTEMS, job_number
 from sim.sweeps.cluster_config import ClusterConfig
 from sim.sweeps.job_scripts import BatchJob, job_script, margin_seconds, new_job_folder
-from sim.sweeps.watchdog import Cluster, tell
+from sim.sweeps.progress import tell
+from sim.sweeps.watchdog import Cluster
 
 _FAILURES_ALLOWED = 3
 _IDLE_SECONDS = 30  # a job is hard to get, so it outlasts a pause between two rounds of a sweep

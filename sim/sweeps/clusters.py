@@ -2,19 +2,21 @@
 
 import json
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 import dask.config
 import distributed
-from distributed.utils import silence_logging_cmgr
 
 from sim.errors import InputError, RunError
 from sim.resources import usable_cores
 from sim.sweeps import servers
 from sim.sweeps.cluster_config import ClusterConfig
-from sim.sweeps.watchdog import Cluster, tell
+from sim.sweeps.progress import tell
+from sim.sweeps.watchdog import Cluster
 
 _CONNECT_SECONDS = 10
 
@@ -42,7 +44,7 @@ def _local(config: ClusterConfig) -> Iterator[Cluster]:
     security = servers.security(servers.new_credentials())
     shared = {"host": "127.0.0.1", "security": security}
     if config.processes:
-        options = {"worker_class": servers.Worker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+        options = {"worker_class": _ChildWorker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
         workers = {index: {"cls": distributed.Nanny, "options": shared | options} for index in range(cores)}
     else:
         workers = {0: {"cls": servers.Worker, "options": shared | {"nthreads": cores}}}
@@ -56,10 +58,19 @@ def _local(config: ClusterConfig) -> Iterator[Cluster]:
         yield Cluster(client, slots=cores)
 
 
+class _ChildWorker(servers.Worker):
+    """Ctrl-C reaches the whole process group. The driver answers it, and closes its workers."""
+
+    def __init__(self, scheduler_ip: str, **options: Any) -> None:
+        for number in (signal.SIGINT, signal.SIGUSR1):
+            signal.signal(number, signal.SIG_IGN)
+        super().__init__(scheduler_ip, **options)
+
+
 @contextmanager
 def _existing(config: ClusterConfig, store: Path) -> Iterator[Cluster]:
     """Somebody else's scheduler, which is left running."""
-    with silence_logging_cmgr(logging.CRITICAL), _connect(config) as client:
+    with servers.private_settings(), _connect(config) as client:
         if not client.nthreads():
             tell(f"The cluster has no worker yet. Waiting up to cluster.patience = {config.patience:g} s.")
         with Cluster(client, patience=config.patience).sharing(store) as cluster:

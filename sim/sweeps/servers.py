@@ -30,6 +30,8 @@ from distributed.utils import get_ip, get_ip_interface, silence_logging_cmgr
 
 from sim.errors import InputError
 
+# dask's debugging logs would keep the last thousand messages, with the tasks in them.
+_LEAN: dict[str, Any] = {"distributed.admin.low-level-log-length": 16, "distributed.worker.profile.enabled": False}
 _BLAS_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -86,7 +88,7 @@ def private_settings(log_level: int = logging.CRITICAL) -> Iterator[None]:
     """Give the servers of this process a private scratch folder, and keep their logs and profiler quiet."""
     with (
         tempfile.TemporaryDirectory(prefix="skelsim-", ignore_cleanup_errors=True) as scratch,
-        dask.config.set({"temporary-directory": scratch, "distributed.worker.profile.enabled": False}),
+        dask.config.set(_LEAN | {"temporary-directory": scratch}),
         silence_logging_cmgr(log_level),
     ):
         yield

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -28,6 +27,7 @@ class Cluster:
         self._patience = patience
         self._last_seen = time.monotonic()
         self._inspected: set[str] = set()
+        self._unreached: set[str] = set()
         self._shared: tuple[Path, Path] | None = None
 
     def slots(self) -> int:
@@ -46,8 +46,6 @@ class Cluster:
             self._inspect_workers()
             try:
                 yield self
-            except RunError:
-                raise
             except Exception:
                 self._inspect_workers()  # a task on an unfit worker can fail before `check` names the cause
                 raise
@@ -67,25 +65,30 @@ class Cluster:
         try:
             if self.client.status != "running":
                 raise OSError("the connection was closed")
-            threads = self.client.nthreads(callback_timeout=_ANSWER_SECONDS)
+            threads = self.client.nthreads(callback_timeout=None if self.client.cluster else _ANSWER_SECONDS)
         except OSError as error:
             raise RunError(f"Lost the dask scheduler: {error}. Finished trials are kept: run again.") from None
         self._slots = max(self._slots, sum(threads.values()))
         if self._shared and (new := list(threads.keys() - self._inspected)):
             expected = *self._shared, version("skelsim")
             for address, problem in self.client.run(_problem, *expected, workers=new, on_error="return").items():
-                if problem and not isinstance(problem, OSError):  # OSError: it has just left, which is no fault
-                    cause = (
-                        problem if isinstance(problem, str) else f"cannot run skelsim ({problem!r}). Install it there."
-                    )
-                    raise RunError(f"The worker at {address} {cause}")
-            self._inspected.update(new)
+                self._judge(address, problem)
         return set(threads)
 
-
-def tell(message: str) -> None:
-    """Print news of the cluster that does not end the run."""
-    print(message, file=sys.stderr, flush=True)
+    def _judge(self, address: str, problem: str | Exception) -> None:
+        if isinstance(problem, OSError) and address not in self._unreached:
+            self._unreached.add(address)  # it may just have left
+            return
+        self._inspected.add(address)
+        if isinstance(problem, OSError):
+            raise RunError(
+                f"The worker at {address} has joined, but the scheduler cannot connect to it. Set cluster.interface "
+                "to a network that is open both ways, or use `skelsim submit cluster.mode=array`."
+            )
+        if isinstance(problem, Exception):
+            raise RunError(f"The worker at {address} cannot run skelsim ({problem!r}). Install it there.")
+        if problem:
+            raise RunError(f"The worker at {address} {problem}")
 
 
 async def _problem(store: Path, token: Path, expected_version: str) -> str:

@@ -3,11 +3,13 @@
 import importlib.util
 import json
 import os
+import signal
 import socket
 import ssl
 import stat
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -99,6 +101,13 @@ def test_blas_has_one_thread(local):
     assert blas_threads(local.client) == {1}
 
 
+def test_worker_processes_leave_ctrl_c_to_the_driver(local):
+    pids = local.client.run(os.getpid)
+    for pid in set(pids.values()) - {os.getpid()}:
+        os.kill(pid, signal.SIGINT)
+    assert local.client.run(lambda: time.sleep(0.2) or os.getpid()) == local.client.run(os.getpid) == pids
+
+
 @pytest.fixture
 def scheduler(tmp_path):
     """A scheduler with no worker, and the settings that reach it."""
@@ -158,6 +167,16 @@ def test_a_worker_without_this_skelsim_ends_the_run(scheduler, store, fault, cau
         wait_until(lambda: scheduler.scheduler.workers)
         with pytest.raises(RunError, match=cause), open_cluster(scheduler.config, store):
             pytest.fail("The run began.")
+
+
+def test_a_worker_that_cannot_be_called_back_ends_the_run(scheduler, store):
+    refuse = "import sim.sweeps.watchdog as w; w._problem = lambda *args: ConnectionRefusedError()"
+    with (
+        worker_process(scheduler.config, first=refuse),
+        pytest.raises(RunError, match="cannot connect to it"),
+        open_cluster(scheduler.config, store) as cluster,
+    ):
+        watch(cluster)
 
 
 def test_a_cluster_with_no_worker_ends_the_run(scheduler, store, capsys):

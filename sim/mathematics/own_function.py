@@ -65,13 +65,16 @@ def typical_size(function: Function) -> float:
             f"it {cause}: it returns {values[nearest]} at x = {x[nearest]:.6g}. It must be finite for |x| < 38."
         )
     try:
-        reach_of(function)
+        reach = reach_of(function)
     except InputError:
         raise InputError("it is not square-integrable: it grows so fast that E f(G)² is infinite.") from None
     values = values[: len(PROBES)]
-    size = math.hypot(*(values * np.sqrt(density(PROBES) * np.gradient(PROBES))))
+    shares = values * np.sqrt(density(PROBES) * np.gradient(PROBES))
+    size = math.hypot(*shares)
     if not size:
         raise InputError("it is zero wherever it was tried, so it cannot be normalised.")
+    if np.abs(shares[np.abs(PROBES) > reach]).max(initial=0) > 1e-7 * size:
+        raise InputError(f"much of E f(G)² lies in a narrow peak beyond |x| = {reach:g}, too far out to integrate.")
     if not 1e-30 < size < 1e30:
         raise InputError(f"its size, {size:.2g}, is out of the sampler's range. Multiply it by a constant.")
     with np.errstate(over="ignore"):

@@ -103,6 +103,7 @@ def test_a_function_may_not_change_the_callers_array():
         (lambda x: abs(x - math.e) ** -0.5, "not square-integrable"),
         (np.tan, "not square-integrable"),
         (lambda x: 0 * x, "zero"),
+        (lambda x: abs(x - 12.1) < 0.05, "narrow peak"),
         (np.sqrt, "returns nan"),
         (math.log, "ValueError"),
         (lambda x: None, "not a real number"),

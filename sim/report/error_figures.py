@@ -11,8 +11,10 @@ from sim.errors import NotApplicable
 from sim.mathematics.bounds import theorem15_epsilon
 from sim.mathematics.exact import exact_pairs
 from sim.mathematics.points import pair as pair_at
-from sim.report import style
+from sim.report import style, wording
 from sim.report.results import Network, Results, choose
+
+_FEW_PAIRS = 12  # up to which a figure shows every ρ from -1 to 1, and beyond which only the pairs' own range
 
 
 def plot_deviation(
@@ -29,7 +31,7 @@ def plot_deviation(
     pair, delta = results.pair(network, pair), results.pick("delta", delta)
     cells = results.select(results.analysis.description, network).sel(pair=pair, delta=delta)
     widths, measured = cells["width"].values, interval(cells, "error_quantile")
-    least, most = style.log_axis(ax, "x", widths)
+    least, most = style.log_axis(ax, "x", widths, _bounded_width(results, network))
     grid = np.unique(np.ceil(np.geomspace(least, most, 16)))
     predicted = _predicted_sd(results, network, pair) * -special.ndtri(delta / 2) / np.sqrt(grid)
     if s := results.skeleton(network):
@@ -38,8 +40,8 @@ def plot_deviation(
         bound = widths, cells["theorem_epsilon"].values
     style.log_axis(ax, "y", measured[0], predicted, bound[1], results.target[0], above=0.2)
     ax.axhline(results.target[0], **style.GUIDE, label=f"ε = {results.target[0]:g}")
-    curve(ax, *bound, **style.PROVED, marker="" if s else "_", label="Theorem 15")
-    curve(ax, grid, predicted, **style.PREDICTED, label="predicted")
+    style.curve(ax, *bound, **style.PROVED, marker="" if s else "_", label="Theorem 15")
+    style.curve(ax, grid, predicted, **style.PREDICTED, label="predicted")
     style.points(ax, widths, *measured, **style.SERIES[0], label="measured")
     if not (np.isfinite(measured[0]) & (measured[0] > 0)).any():
         style.note(ax, "too few trials" if np.isnan(measured[0]).all() else "the quantile is zero or overflows")
@@ -63,19 +65,20 @@ def plot_tails(
     floor = np.nanmin([1e-2, *chances[0][chosen][falling[chosen]], *rare[1]]) / 2
     sd = _predicted_sd(results, network, pair)
     normal = sd * np.linspace(0.25, -special.ndtri(floor / 20), 30)
-    bound = _tail_bound(results, network, int(widths[-1]), floor)
+    widest = _bounded_width(results, network)
+    bound = _tail_bound(results, network, widest, floor)
     style.log_axis(ax, "x", scaled[chosen][falling[chosen]], normal, bound[0], rare[0], below=0.25)
     bottom, _ = style.log_axis(ax, "y", floor, 1, below=0, above=0.03)
     marker = "" if results.skeleton(network) else "_"
-    curve(ax, *bound, **style.PROVED, marker=marker, label=f"Theorem 15,\nr = {widths[-1]:,}")
+    style.curve(ax, *bound, **style.PROVED, marker=marker, label=f"Theorem 15,\nr = {wording.whole(widest)}")
     if sd > 0:
-        curve(ax, normal, 2 * special.ndtr(-normal / sd), **style.PREDICTED, zorder=3, label="predicted")
+        style.curve(ax, normal, 2 * special.ndtr(-normal / sd), **style.PREDICTED, zorder=3, label="predicted")
     for cell, look in zip(chosen, style.SERIES, strict=False):
         if len(seen := np.flatnonzero(falling[cell])):
             x, (value, low, high) = scaled[cell, seen], chances[:, cell, seen]
             ax.fill_between(x, np.maximum(low, bottom), high, color=look["color"], alpha=0.2, linewidth=0)
-            curve(ax, x, value, **look | {"markersize": 2.2}, label=f"r = {widths[cell]:,}")
-    style.points(ax, *rare, color="black", marker="*", linestyle="none", label="importance sampling")
+            style.curve(ax, x, value, **look | {"markersize": 2.2}, label=f"r = {widths[cell]:,}")
+    style.points(ax, *rare, color="black", marker="*", linestyle="none", label="importance\nsampling")
     if not falling.any():
         style.note(ax, "no finite errors" if chosen else "no trials")
     style.legend(ax, "lower left")
@@ -100,12 +103,14 @@ def plot_spread(
         chosen = sorted(swept.index(choose("width", width, swept)) for width in widths)
     exact = cells["exact"].values[0]
     quantiles = cells["deviation_quantile"].sel(level=[0.025, 0.5, 0.975]).values[chosen] + exact[:, None]
-    dual = _exact_curve(results, network)
+    ends = (rho.min(), rho.max()) if len(rho) > _FEW_PAIRS and np.ptp(rho) > 0 else (-1.0, 1.0)
+    dual = _exact_curve(results, network, ends)
     shown = np.concatenate([quantiles.ravel(), exact, dual[1]])
     shown = shown[np.abs(shown) < 100]  # the bars of a network that blows up run off the axes
     room = max(np.ptp(shown), 0.1)
+    ax.set_xlim(ends[0] - 0.05 * np.ptp(ends), ends[1] + 0.05 * np.ptp(ends))
     ax.set_ylim(shown.min() - 0.05 * room, shown.max() + 0.3 * room)
-    curve(ax, *dual, color="black", linewidth=0.9, zorder=4, label="exact")
+    style.curve(ax, *dual, color="black", linewidth=0.9, zorder=4, label="exact")
     if not len(dual[0]):
         ax.plot(rho, exact, "o", color="black", markerfacecolor="white", markersize=2.5, zorder=4, label="exact")
     thickness = float(np.clip(120 / len(rho), 1, 7))
@@ -122,12 +127,6 @@ def plot_spread(
 def interval(statistic: xr.Dataset, name: str) -> list[np.ndarray]:
     """Return a variable's values, and the two ends of its interval."""
     return [statistic[name + end].values for end in ("", "_low", "_high")]
-
-
-def curve(ax: Axes, x: np.ndarray, y: np.ndarray, **look: object) -> None:
-    """Draw a line, unless none of it is known: then it gets no entry in the legend either."""
-    if (np.isfinite(x) & np.isfinite(y)).any():
-        ax.plot(x, y, **look)  # type: ignore[arg-type]
 
 
 def title(results: Results, network: Network, pair: int | None = None) -> str:
@@ -150,6 +149,15 @@ def _bound(bound_fn: Callable[[float], float], grid: np.ndarray) -> np.ndarray:
         except NotApplicable:
             continue
     return values
+
+
+def _bounded_width(results: Results, network: Network) -> int:
+    """Return the widest swept width; or the theorem's own, if it promises too little at that one to draw."""
+    cells = results.select(results.analysis.description, network)
+    theorem = results.select(results.analysis.widths, network)["theorem"].loc[results.target].item()
+    silent = np.isnan(cells["theorem_epsilon"].values[-1]).any() and results.skeleton(network)
+    widest = int(cells["width"][-1])
+    return int(theorem) if silent and widest < theorem < 2**62 else widest
 
 
 def _tail_bound(results: Results, network: Network, width: int, floor: float) -> tuple[np.ndarray, np.ndarray]:
@@ -179,12 +187,13 @@ def _importance_sampled(results: Results, network: Network, pair: int) -> np.nda
     return rows[:, rows[1] > 1e-30]
 
 
-def _exact_curve(results: Results, network: Network) -> tuple[np.ndarray, np.ndarray]:
+def _exact_curve(results: Results, network: Network, ends: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
     """Return κ_S on a grid of ρ, or nothing where the pairs' blocks differ in correlation, so that it is no curve."""
     s, blocks = results.skeleton(network), results.stored("input_correlation", network).values
     if s is None or (np.nanmax(blocks, axis=-1) - np.nanmin(blocks, axis=-1) > 1e-9).any():
         return np.empty(0), np.empty(0)
-    grid = np.cos(np.linspace(np.pi, 0, 61))
+    first, last = np.arccos(np.clip(ends, -1, 1))
+    grid = np.cos(np.linspace(first, last, 61))  # even in angle, since duals bend most near ±1
     return grid, exact_pairs(s, np.stack([pair_at(rho, s.inputs) for rho in grid]))[-1]
 
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from sim.errors import InputError
 from sim.report import style
-from sim.report.error_figures import curve, interval, quantile_label, title
+from sim.report.error_figures import interval, quantile_label, title
 from sim.report.results import Results
 
 _MOST_NODES = 40
@@ -29,7 +29,9 @@ def plot_matrix_errors(
     style.log_axis(ax, "y", measured[0], bounds, below=0.3)
     for index, (norm, look) in enumerate(zip(cells["norm"].values, style.SERIES, strict=False)):
         style.points(ax, widths, *(part[:, index] for part in measured), **look, label=norm)
-        curve(ax, widths, bounds[:, index], **style.PROVED | {"color": look["color"]}, marker="_", label="its bound")
+        style.curve(
+            ax, widths, bounds[:, index], **style.PROVED | {"color": look["color"]}, marker="_", label="its bound"
+        )
     if np.isnan(measured[0]).all():
         style.note(ax, "too few trials")
     style.legend(ax, "lower left", columns=2)
@@ -57,7 +59,7 @@ def plot_well_initialised(
     _, widest = style.log_axis(ax, "x", widths, theorem)
     ax.set(ylim=(-0.04, 1.3), yticks=np.linspace(0, 1, 5))
     for index, node in enumerate(nodes.T[:: -(-nodes.shape[1] // _MOST_NODES)]):
-        curve(ax, widths, node, color="#aaaaaa", linewidth=0.6, marker="_", label="" if index else "one node")
+        style.curve(ax, widths, node, color="#aaaaaa", linewidth=0.6, marker="_", label="" if index else "one node")
     style.points(ax, widths, *together, **style.SERIES[0], label="all nodes")
     if theorem < widest:
         ax.axvline(theorem, ymax=0.8, **style.PROVED, label="Theorem 15's width")

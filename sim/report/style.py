@@ -58,7 +58,8 @@ def legend(ax: Axes, corner: str, columns: int = 1) -> None:
 
 def note(ax: Axes, text: str) -> None:
     """Say in the middle of the axes why something is not drawn."""
-    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", va="center", color=GREY, fontsize="small")
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 2}
+    ax.text(0.5, 0.5, text, transform=ax.transAxes, ha="center", color=GREY, fontsize="small", bbox=backing, zorder=6)
 
 
 def log_axis(ax: Axes, name: str, *values: ArrayLike, below: float = 0.05, above: float = 0.05) -> tuple[float, float]:
@@ -72,6 +73,12 @@ def log_axis(ax: Axes, name: str, *values: ArrayLike, below: float = 0.05, above
     ax.set(**{f"{name}scale": "log", f"{name}lim": limits})
     _tick(ax.xaxis if name == "x" else ax.yaxis, *limits)
     return limits
+
+
+def curve(ax: Axes, x: np.ndarray, y: np.ndarray, **look: Any) -> None:
+    """Draw a line, unless none of it would show: then it gets no entry in the legend either."""
+    if np.count_nonzero(np.isfinite(x) & np.isfinite(y)) > (0 if look.get("marker") else 1):
+        ax.plot(x, y, **look)
 
 
 def points(ax: Axes, x: ArrayLike, value: ArrayLike, low: ArrayLike, high: ArrayLike, **look: Any) -> None:

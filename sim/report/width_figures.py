@@ -9,7 +9,6 @@ from matplotlib.ticker import MaxNLocator
 
 from sim.report import style, wording
 from sim.report.answers import asked
-from sim.report.error_figures import curve
 from sim.report.results import Results, choose
 
 _MOST_NAMED = 12
@@ -40,12 +39,14 @@ def plot_widths(
     x = _place(ax, rows, named=not joined and len(rows) <= _MOST_NAMED)
     estimate = [rows[f"measured{end}"].to_numpy() for end in ("", "_low", "_high")]
     floor = rows["bracket_low"].where(rows["measured"].isna() & (rows["bracket_low"] > 1))
-    bottom, top = style.log_axis(ax, "y", rows[list(_LINES)].to_numpy(), estimate[0], floor.to_numpy(), above=0.45)
+    bottom, top = style.log_axis(
+        ax, "y", rows[list(_LINES)].to_numpy(), estimate[0], floor.to_numpy(), below=0.08, above=0.45
+    )
     for name, look in _LINES.items():
         drawable = rows[name].where(rows[name].between(bottom, top)).to_numpy()
-        curve(ax, x, drawable, **look | ({} if joined else {"linestyle": "none"}))
+        style.curve(ax, x, drawable, **look | ({} if joined else {"linestyle": "none"}))
     style.points(ax, x, *estimate, **style.SERIES[0], label="measured")
-    curve(ax, x, floor.to_numpy(), **style.SERIES[0] | {"marker": 6, "markersize": 5}, label="measured: at least")
+    style.curve(ax, x, floor.to_numpy(), **style.SERIES[0] | {"marker": 6, "markersize": 5}, label="measured: at least")
     if not ax.get_legend_handles_labels()[0]:
         style.note(ax, "no width is proved, predicted or measured")
     style.legend(ax, "upper left", columns=2)

@@ -156,8 +156,10 @@ def _held(verdicts: pd.DataFrame) -> tuple[str, str]:
         sentences.insert(0, f"See {first.skeleton} with {first.activation} at width {first.width:,}.")
     elif "confirmed" in found:
         short = "Yes, wherever the trials could tell" if "inconclusive" in found else "Yes, in every test"
+    elif found:
+        short = "Too few trials to tell"
     else:
-        short = "Too few trials to tell" if found else "It does not apply here"
+        short = "It does not apply here" if outside.all() else "Not tested"
     return short, " ".join(sentences)
 
 

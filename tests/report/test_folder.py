@@ -1,0 +1,90 @@
+"""The files beside a store."""
+
+import csv
+import html
+import io
+import re
+import shlex
+
+import pandas as pd
+import pytest
+import xarray as xr
+
+import sim
+from sim.cli.main import main
+from sim.report.spreadsheet import csv_text
+
+SMALL = {"skeletons": ["mlp:1"], "widths": [4], "trials": 50}
+
+
+def files(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_summary_has_every_comparison_in_full(plain):
+    folder = sim.report.write_report(plain, html=False)
+    table = pd.read_csv(folder / "summary.csv", converters={"probability_high": float})
+    assert len(table) == 16
+    assert table["probability_high"].tolist() == plain.verdicts["probability_high"].tolist()
+    for row in table.itertuples():
+        cell = plain.sweep.sel(skeleton=row.skeleton, activation=row.activation, width=row.width, pair=row.pair)
+        assert row.exceedances == (abs(cell["deviation"]) > row.epsilon).sum()
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "widths.csv"])
+def test_names_stay_text_in_a_spreadsheet_and_numbers_stay_numbers(awkward_folder, name):
+    rows = list(csv.DictReader(io.StringIO((awkward_folder / name).read_text(encoding="utf-8"))))
+    assert {row["skeleton"] for row in rows} == {"<b>=1+1", "'=1+1 $\\no$", "mlp:12"}
+    assert {row["rho"] for row in rows} <= {"-0.5", "0.5"}
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", '=1,"a"\nb'])
+def test_every_start_of_a_formula_is_guarded(text):
+    written = csv_text(pd.DataFrame({"name": [text], "number": [-1e-300]}))
+    assert list(csv.reader(io.StringIO(written)))[1] == [f"'{text}", "-1e-300"]
+
+
+def test_every_figure_is_a_pdf_with_a_page_for_each_panel(awkward_folder):
+    pages = {
+        path.stem: len(re.findall(rb"/Type /Page\b", path.read_bytes())) for path in awkward_folder.glob("*/*.pdf")
+    }
+    assert pages == {"widths": 2, "deviation": 6, "tails": 6, "spread": 6, "matrix": 6, "nodes": 3, "skeletons": 3}
+
+
+def test_a_new_report_removes_its_own_stale_files_and_no_others(make_store, awkward_folder):
+    store = make_store(**SMALL)
+    figures = store.with_suffix(".report") / "figures"
+    figures.mkdir(parents=True)
+    (figures / "matrix.pdf").write_bytes((awkward_folder / "figures/matrix.pdf").read_bytes())
+    mine = {"figures/nodes.pdf", "figures/copy.pdf", "notes.txt"}
+    for name in mine:
+        (figures.parent / name).write_text("mine")
+    folder = sim.report.write_report(store)
+    assert "figures/matrix.pdf" not in files(folder)
+    assert {"report.html", "figures/tails.pdf", *mine} <= files(folder)
+    sim.report.write_report(store, html=False)
+    assert files(folder) == {"summary.csv", "widths.csv", *mine}
+
+
+def test_the_command_in_the_page_draws_the_same_samples(make_store, monkeypatch, capsys):
+    store = make_store(name="it's $HOME", **SMALL, seed=7)
+    assert main(["report", str(store)]) == 0
+    assert capsys.readouterr().out.startswith("Did Theorem 15 hold?")
+    page = (store.with_suffix(".report") / "report.html").read_text(encoding="utf-8")
+    program, *args = shlex.split(html.unescape(re.search('<pre id="again">(.*)</pre>', page)[1]))
+    assert program == "skelsim"
+    monkeypatch.chdir(store.parent)
+    assert main([*args, "--prepare"]) == main([*args, "--share", "1/1"]) == 0
+    xr.testing.assert_equal(sim.open_sweep("again.zarr")["kernel"], sim.open_sweep(store)["kernel"])
+
+
+def test_a_store_without_trials_gets_a_whole_report(make_store):
+    folder = sim.report.write_report(make_store(None, **SMALL, gram=True, record_nodes=True))
+    assert "No trials yet" in (folder / "report.html").read_text(encoding="utf-8")
+    assert len(list(folder.glob("figures/*.pdf"))) == 7
+
+
+def test_a_missing_store_is_bad_input(tmp_path, capsys):
+    assert main(["report", str(tmp_path / "none.zarr")]) == 2
+    assert "none.zarr" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

@@ -14,7 +14,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sim.errors import InputError, positive, probability
+from sim.errors import InputError, NotApplicable, positive, probability
 from sim.mathematics.points import as_pairs, as_points, input_kernels, pair_correlations
 from sim.mathematics.responses import Response, response
 from sim.mathematics.skeleton import Skeleton
@@ -125,6 +125,8 @@ def _linearised(s: Skeleton, correlations: np.ndarray) -> tuple[Response, np.nda
         parents = s.nodes[index].parents
         passed = np.einsum("pi,pij->pj", gradients[s.inputs + index], nodes.jacobian[index])
         gradients[list(parents)] += (1 - s.bias) / len(parents) * passed
+        if not np.abs(passed).max() < 1e100:
+            raise NotApplicable("First-order theory fails here: the layers magnify a node's noise over 1e100 times.")
     return nodes, gradients[s.inputs :]
 
 

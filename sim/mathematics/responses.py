@@ -84,14 +84,18 @@ def _moments(activation: Activation, rho: float) -> np.ndarray:
     x, y, weights = activation.pair_rule([[1.0, rho], [rho, 1.0]], reach=_reach(activation), order=_ORDER)
     left, right = activation(x), activation(y)
     along, across = (left + right) / 2, (left - right) / 2
-    mean = np.array([weights @ along**2, weights @ across**2])
-    a, b, c = along**2 - mean[0], across**2 - mean[1], along * across
+
+    def mean(one: np.ndarray, other: np.ndarray) -> float:
+        return float(np.einsum("i,i,i", weights, one, other))  # BLAS would wake threads, which crawl on a busy machine
+
+    means = [mean(along, along), mean(across, across)]
+    a, b, c = along**2 - means[0], across**2 - means[1], along * across
     u, v = (x + y) / (math.sqrt(2 + 2 * rho) or 1.0), (x - y) / (math.sqrt(2 - 2 * rho) or 1.0)
     first, second = (u * u - 1) / 2, (v * v - 1) / 2
-    scores = np.stack([first, second, first * (first - 2) - 0.5, first * second, second * (second - 2) - 0.5])
-    slopes = np.stack([weights * a, weights * b]) @ scores.T
-    noise = [(weights * one) @ other for one, other in ((a, a), (a, b), (b, b), (c, c))]
-    return np.concatenate([mean, noise, slopes[:, :2].ravel(), [(weights * c) @ (u * v)], slopes[:, 2:].ravel()])
+    bends = first * (first - 2) - 0.5, first * second, second * (second - 2) - 0.5
+    noise = [mean(a, a), mean(a, b), mean(b, b), mean(c, c)]
+    jacobian = [mean(a, first), mean(a, second), mean(b, first), mean(b, second), mean(c, u * v)]
+    return np.array(means + noise + jacobian + [mean(half, bend) for half in (a, b) for bend in bends])
 
 
 @functools.cache

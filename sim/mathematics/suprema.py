@@ -15,9 +15,9 @@ _REACH = 20.0  # with the tilts that are used, integrands are below exp(-50) of 
 _VARIANCES = 129
 
 
-def _largest(function: Function, start: float = -1e14, end: float = 1e14) -> float:
-    """Return a function's maximum, from a grid that is dense near 0 and is then refined around its best point."""
-    grid, best = np.sinh(np.linspace(math.asinh(start), math.asinh(end), 20_001)), -math.inf
+def _largest(function: Function, extent: float) -> float:
+    """Return a function's maximum on [-extent, extent], from a grid that is dense near 0 and is then refined."""
+    grid, best = np.sinh(math.asinh(extent) * np.linspace(-1, 1, 20_001)), -math.inf
     for _ in range(10):
         with np.errstate(all="ignore"):
             values = np.nan_to_num(function(grid), nan=-np.inf, posinf=np.inf, neginf=-np.inf)
@@ -27,16 +27,25 @@ def _largest(function: Function, start: float = -1e14, end: float = 1e14) -> flo
     return best
 
 
-def _supremum(function: Function) -> float:
-    """Return a function's supremum over the line: infinity if it is still growing beyond 10⁸."""
-    near, whole = _largest(function, -1e8, 1e8), _largest(function)
+@functools.cache
+def _extent(activation: Activation) -> float:
+    """Return how far out σ is examined. A Lipschitz σ overflows only by its formula, as log(1 + exp(x)) does."""
+    extents = 2.0 ** np.arange(4, 47)
+    with np.errstate(all="ignore"):
+        finite = np.isfinite(activation(extents) + activation(-extents)) | (not activation.lipschitz)
+    return float(extents[np.logical_and.accumulate(finite)].max(initial=extents[0]))
+
+
+def _supremum(function: Function, activation: Activation) -> float:
+    """Return the supremum of a function of σ over the line: infinity if it is still growing far out."""
+    near, whole = (_largest(function, _extent(activation) ** power) for power in (0.6, 1.0))
     return max(near, whole) if whole <= near + 1e-3 * (1 + abs(near)) else math.inf
 
 
 @functools.cache
 def value_range(activation: Activation) -> tuple[float, float]:
     """Return the infimum and the supremum of σ."""
-    return -_supremum(lambda x: -activation(x)), _supremum(activation)
+    return -_supremum(lambda x: -activation(x), activation), _supremum(activation, activation)
 
 
 @functools.cache
@@ -44,8 +53,8 @@ def product_range(activation: Activation, locked: int = 0) -> tuple[float, float
     """Return the infimum and the supremum of σ(x)σ(y): over all x and y, or where y = `locked` x if that is ±1."""
     if locked:
         return (
-            -_supremum(lambda x: -activation(x) * activation(locked * x)),
-            _supremum(lambda x: activation(x) * activation(locked * x)),
+            -_supremum(lambda x: -activation(x) * activation(locked * x), activation),
+            _supremum(lambda x: activation(x) * activation(locked * x), activation),
         )
     low, high = value_range(activation)
     products = (low * low, low * high if low and high else 0.0, high * high)
@@ -55,15 +64,21 @@ def product_range(activation: Activation, locked: int = 0) -> tuple[float, float
 @functools.cache
 def derivative_bound(activation: Activation) -> float:
     """Return the C of Lemma 13: the largest of |σ|, |σ'| and |σ''|."""
-    slope = _largest(lambda x: np.abs(activation.derivative(x)), -1e8, 1e8)
-    curvature = _largest(lambda x: np.abs(activation.derivative(x, 2)), -1e8, 1e8)
-    return max(slope, curvature, *map(abs, value_range(activation)))
+    extent = 1e8 if activation.builtin else _REACH  # a user's derivatives come from pieces fitted on demand
+    slope = _largest(lambda x: np.abs(activation.derivative(x)), extent)
+    curvature = _largest(lambda x: np.abs(activation.derivative(x, 2)), extent)
+    size = _largest(lambda x: np.abs(activation(x)), _extent(activation))
+    return max(size, slope, curvature)
 
 
 @functools.cache
 def growth_rate(activation: Activation) -> float:
     """Return the supremum of |σ(x)/x| over |x| ≥ 10. It is infinite if σ grows faster than linearly."""
-    return _supremum(lambda x: np.abs(activation(x) / x) * (np.abs(x) >= _FAR))
+
+    def ratio(x: np.ndarray) -> np.ndarray:
+        return np.abs(activation(x) / x) * (np.abs(x) >= _FAR)
+
+    return _largest(ratio, _extent(activation)) if activation.lipschitz else _supremum(ratio, activation)
 
 
 class VarianceRange:
@@ -102,14 +117,15 @@ def _slopes(activation: Activation, first: float, second: float, angle: float) -
     shared = math.sqrt(first * second) * math.cos(angle)
     x, y, weights = activation.pair_rule([[first, shared], [shared, second]], order=8)
     left, right, left_slope, right_slope = (f(z) for f in (activation, activation.derivative) for z in (x, y))
-    cross = (weights * left_slope) @ right_slope
-    across = (
-        abs((weights * x * left_slope) @ right - shared * cross) / first
-        + abs((weights * y * right_slope) @ left - shared * cross) / second
-    ) / 2
-    diagonal = max(abs((weights * x * left_slope) @ left) / first, abs((weights * y * right_slope) @ right) / second)
-    products = left * right
-    return Slopes(abs(cross) + across, abs(cross), across, diagonal, weights @ products**2 - (weights @ products) ** 2)
+
+    def mean(one: np.ndarray, other: np.ndarray) -> float:
+        return float(np.einsum("i,i,i", weights, one, other))  # BLAS would wake threads, which crawl on a busy machine
+
+    cross = mean(left_slope, right_slope)
+    sides = (x * left_slope, left, right, first), (y * right_slope, right, left, second)
+    across = sum(abs(mean(stretch, other) - shared * cross) / (2 * variance) for stretch, _, other, variance in sides)
+    diagonal = max(abs(mean(stretch, own)) / variance for stretch, own, _, variance in sides)
+    return Slopes(abs(cross) + across, abs(cross), across, diagonal, mean(left**2, right**2) - mean(left, right) ** 2)
 
 
 @functools.cache

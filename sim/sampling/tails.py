@@ -125,20 +125,20 @@ class _Problem:
         found, rate = self._tilted(epsilon)
         if not found.reason or found.method == "counting":
             return found
-        countable = self._affordable_trials()
-        if rate > math.log(countable) and (bound := self._bound(epsilon, rate, math.log(countable))):
+        if bound := self._bound(epsilon, rate):
             return replace(found, high=bound.high, reason=f"{found.reason} {bound.reason}")
         return self._counted(epsilon, found.reason)
 
-    def _bound(self, epsilon: float, rate: float, least_rate: float) -> TailEstimate | None:
-        """Shrink ε until its probability can be estimated, or is no longer small enough to be of use."""
+    def _bound(self, epsilon: float, rate: float) -> TailEstimate | None:
+        """Shrink ε until its probability can be estimated. Give up where counting would give a better bound."""
+        countable = 1 / self._affordable_trials()
         for _ in range(16):
+            if math.exp(-rate) > countable:
+                break
             epsilon *= math.sqrt(np.clip(_RETREAT_RATE / rate, 0.05, 0.6))
             found, rate = self._tilted(epsilon)
-            if not found.reason:
+            if not found.reason and found.high < 4 * countable:
                 return replace(found, reason=f"The upper bound is that for ε = {epsilon:.3g}.")
-            if rate < least_rate:
-                break
         return None
 
     def _sides(self, epsilon: float) -> list[int]:

@@ -43,7 +43,7 @@ class Tilted(NamedTuple):
         """Return the mean and covariance of (A, B, C) and of the scores of δA/A, δB/B and δC/√(AB), in that order."""
         rows = np.vstack([self.features, (self.z**2 - 1) / 2, self.z[0] * self.z[1]])
         even = np.array([True, True, False] * 2)
-        mean = np.where(even, rows @ masses, 0.0)
+        mean = np.where(even, np.einsum("ic,c", rows, masses), 0.0)
         rows -= mean[:, None]
         return mean, np.where(even[:, None] == even, (rows * masses) @ rows.T, 0.0)
 
@@ -178,6 +178,8 @@ class Network:
             last, scale = (scale, miss), scale - float(np.clip(np.nan_to_num(miss / slope, nan=1.0), -1, 1))
             if not low < scale < high:
                 scale = (low + high) / 2
-            if high - low < 1e-12 or not abs(scale) < 30:
+            if high - low < 1e-9:  # a jump in σ that crosses the grid makes the path's end jump too
+                return path if abs(miss) < 0.03 else None
+            if not abs(scale) < 30:
                 break
         return None

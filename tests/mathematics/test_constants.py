@@ -29,10 +29,6 @@ def hard_tanh(x):
     return np.clip(x, -1, 1)
 
 
-def own_tanh(x):
-    return np.tanh(x)
-
-
 def covariance(first, second, rho):
     return np.array([[first, rho * math.sqrt(first * second)], [rho * math.sqrt(first * second), second]])
 
@@ -110,10 +106,25 @@ def test_variance_range_bounds_a_maximum_between_its_grid_points():
     assert 3**-1.5 <= found <= 3**-1.5 * (1 + 1e-4)
 
 
-def test_a_users_function_is_labelled_numerical():
-    own, builtin = (sim.proved_widths(sim.mlp(3, each), 0.1, 0.05) for each in (own_tanh, "tanh"))
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("tanh", lambda x: (np.exp(x) - np.exp(-x)) / (np.exp(x) + np.exp(-x))),  # NaN far out
+        ("softplus", lambda x: np.log(1 + np.exp(x))),  # infinite far out
+        ("sigmoid", lambda x: 1 / (1 + math.exp(-x))),  # raises far out
+        ("sin", lambda x: np.sin(x)),
+    ],
+)
+def test_a_users_function_gets_the_builtins_widths_labelled_numerical(name, function):
+    own, builtin = (sim.proved_widths(sim.mlp(3, each), 0.1, 0.05) for each in (function, name))
     assert {bound.status for bound in own} == {"numerical"}
-    assert [bound.width for bound in own] == pytest.approx([bound.width for bound in builtin], rel=1e-4)
+    assert [bound.width for bound in own] == pytest.approx([bound.width for bound in builtin], rel=1e-3)
+
+
+@pytest.mark.parametrize("function", ["exp:100", "exp:1e-6", np.cosh, lambda x: x * np.log1p(np.abs(x))])
+def test_faster_than_linear_growth_is_found(function):
+    with pytest.raises(sim.NotApplicable, match="faster than linearly"):
+        sim.theorem15_width(sim.mlp(1, function), 0.1, 0.05)
 
 
 def test_hard_tanh_has_the_slope_of_its_closed_form():

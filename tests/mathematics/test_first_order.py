@@ -168,6 +168,8 @@ def test_what_has_no_answer_is_refused():
         sim.first_order(sim.mlp(1, "exp:12"), sim.pair(0.5), 10)
     with pytest.raises(sim.NotApplicable, match="too fast"):
         sim.first_order(sim.mlp(1, "sin:500"), sim.pair(0.5), 10)
+    with pytest.raises(sim.NotApplicable, match="magnify"):
+        sim.first_order(sim.mlp(500, "exp"), sim.pair(1), 10)
     with pytest.raises(sim.InputError, match="cannot give one to each"):
         sim.allocate_widths(dag(), sim.pair(0.5, 2), 3)
     with pytest.raises(sim.InputError, match="must be a pair"):

@@ -81,6 +81,7 @@ def branching(bias):
         (branching(0.0), [0.5, -0.3], 64, 1.15),
         (branching(0.3), [0.5, -0.3], {"a": 16, "b": 33, "c": 50, "out": 70}, 1.35),
         (sim.tree(2, "tanh"), [0.9, 0.2, -0.5, 0.0], 48, 0.65),
+        (sim.skip(3, lambda x: np.where(x > 1, x, 0.0)), 0.5, 100, 1.75),
     ],
 )
 def test_plain_sampling_on_a_branching_skeleton_near_1e_minus_4(s, rho, width, epsilon):

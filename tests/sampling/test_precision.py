@@ -130,7 +130,7 @@ def foreign(x):
 
 
 def cancelling(x):
-    return (np.clip(x, -1, 1.4) + 300) - 300
+    return (np.minimum(np.maximum(x, -1), 1.4) + 300) - 300
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,14 @@
 import argparse
 import re
 import shlex
+from collections.abc import Callable
 
 from sim import statistics
+from sim.cli.signals import stop_on_signals
 from sim.cli.table import say
 from sim.errors import InputError
 from sim.sweeps.cells import Sweep, build_sweep
 from sim.sweeps.config import load_configs
-from sim.sweeps.dispatch import stop_on_signals
 from sim.sweeps.draft import with_stored_rhos
 from sim.sweeps.runner import run_sweep
 
@@ -22,19 +23,23 @@ def main(args: list[str], sweeps: list[Sweep] | None = None) -> int:
         from sim.sweeps.cluster_mpi import serve_if_worker
 
         serve_if_worker(configs[0].cluster)
-    with stop_on_signals():
+    with stop_on_signals() as check_stop:
         for sweep in [with_stored_rhos(sweep) for sweep in sweeps or map(build_sweep, configs)]:
-            _run(sweep, shlex.join(["skelsim", "run", *rest]), prepare, share)
+            _run(sweep, shlex.join(["skelsim", "run", *rest]), prepare, share, check_stop)
     return 0
 
 
-def _run(sweep: Sweep, command: str, prepare: bool, share: tuple[int, int] | None) -> None:
+def _run(
+    sweep: Sweep, command: str, prepare: bool, share: tuple[int, int] | None, check_stop: Callable[[], None]
+) -> None:
     config = sweep.config
     for note in sweep.notes:
         say(note)
     settled = None if config.stop == "never" else statistics.settled
     theory = None if share else _theory(sweep)
-    run_sweep(sweep, theory=theory, settled=settled, share=share, prepare=prepare, command=command)
+    run_sweep(
+        sweep, theory=theory, settled=settled, share=share, prepare=prepare, command=command, check_stop=check_stop
+    )
     if share or prepare:
         done = f"Share {share[0]} of {share[1]} is done" if share else "The store is prepared"
         say(f"{done}: {config.store}", wrap=False)

@@ -1,14 +1,11 @@
-"""Keep a cluster, or this process's threads, busy with a bounded number of tasks, and stop when told to."""
+"""Keep a cluster, or this process's threads, busy with a bounded number of tasks."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from time import monotonic
-from typing import NoReturn
 
 from threadpoolctl import threadpool_limits
 
@@ -20,7 +17,6 @@ from sim.sweeps.tasks import Task
 
 _TASKS_PER_SLOT = 3
 _CHECK_SECONDS = 1.0
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 @dataclass(frozen=True)
@@ -80,33 +76,3 @@ def thread_workers(config: Config) -> Iterator[Workers]:
     threads = local_threads(config)
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
         yield Workers(pool, lambda: threads, lambda: None)
-
-
-@contextmanager
-def stop_on_signals() -> Iterator[Callable[[], None]]:
-    """Turn Ctrl-C and a batch system's warnings into a RunError.
-
-    A signal interrupts as Ctrl-C does. Compilers and finalisers can swallow that, so the function that is yielded
-    interrupts again if a signal has come.
-    """
-    received: list[int] = []
-
-    def interrupt(number: int, frame: object) -> NoReturn:
-        received.append(number)
-        raise KeyboardInterrupt
-
-    def check_stop() -> None:
-        if received:
-            raise KeyboardInterrupt
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.signal(number, interrupt) for number in _STOP_SIGNALS if in_main_thread}
-    try:
-        yield check_stop
-    except BaseException:
-        if received:
-            raise RunError(f"Stopped by {signal.Signals(received[0]).name}. {RESUME}") from None
-        raise
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -76,7 +76,7 @@ class Draft:
             arrays = self.store.input_arrays(self.manifest.inputs[model.inputs]) | self.store.exact_arrays(model)
             for name, array in arrays.items():
                 if not array.checked_rows(0):
-                    array.write(0, self._fixed_values(name, cell, model))
+                    array.write(0, self._fixed_values(name, cell, model), durable=name in ("pairs", "points"))
         self.store.write_manifest()
 
     def _fixed_values(self, name: str, cell: Cell, model: Model) -> np.ndarray:

@@ -24,7 +24,8 @@ LONG_SECONDS = 86_400
 # A cell that takes hours gets longer chunks, to spare the file system, up to a limit on the work that a kill can lose.
 _CHUNKS_WANTED, _LONGEST_CHUNK_SECONDS = 4096, 30.0
 _SECONDS_PER_BYTE, _SECONDS_PER_FILE = 1.5e-9, 1e-3
-_TAIL_SLOWDOWN = 10
+# Importance sampling costs several plain trials, plus a search for the tilt, and no more once networks are wide.
+_TAIL_SLOWDOWN, _TAIL_SEARCH_SECONDS, _TAIL_WIDEST = 8, 0.02, 2**14
 _DISK_BLOCK = 4096
 _COPIES_IN_MEMORY = 4
 
@@ -57,7 +58,7 @@ class Costs:
         self.trial_bytes = 8 * sum(math.prod(shape.values()) for shape in self.shapes)
         self.trial_seconds = trial_seconds(cell.skeleton, cell.width, method=method, **drawn)
         self.trial_seconds += self.trial_bytes * _SECONDS_PER_BYTE
-        self.tail_trial_seconds = _TAIL_SLOWDOWN * len(cell.pairs) * trial_seconds(cell.skeleton, cell.width, pairs=1)
+        self._cell = cell
         self.sampler_bytes = working_bytes(cell.skeleton, cell.width, method=method, **drawn)
         self.sampler_bytes += 8 * len(cell.skeleton.nodes) * points**2 * nodes
 
@@ -70,6 +71,11 @@ class Costs:
     def chunk_seconds(self, gap: Gap) -> float:
         """Return the core time of one chunk of a gap."""
         return (gap.wanted - gap.held) * self.trial_seconds + len(self.shapes) * _SECONDS_PER_FILE
+
+    def tail_seconds(self, trials: int) -> float:
+        """Return the core time of the tails of every pair at one ε."""
+        plain = trial_seconds(self._cell.skeleton, min(self._cell.width, _TAIL_WIDEST), pairs=1)
+        return len(self._cell.pairs) * (_TAIL_SEARCH_SECONDS + _TAIL_SLOWDOWN * trials * plain)
 
     def layout(self, cell: StoredCell, survey: Survey) -> Layout:
         """Return the cost of what a survey found missing."""
@@ -86,7 +92,7 @@ class Costs:
             chunks=sum(len(gap.chunks) for gap in gaps),
             files=len(arrays) * sum(len(gap.chunks) for gap in gaps if not gap.held) + small_files,
             bytes=disk + 2 * _DISK_BLOCK * small_files,
-            seconds=seconds + tails * cell.tail_trials * self.tail_trial_seconds,
+            seconds=seconds + sum(self.tail_seconds(cell.tail_trials) for _ in survey.tails),
             memory=self.sampler_bytes + _COPIES_IN_MEMORY * largest * self.trial_bytes if gaps else 0,
         )
 

@@ -3,9 +3,10 @@
 import math
 import os
 import shlex
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,8 @@ from sim.sweeps.zarr_files import METADATA, SealedArray, write_record
 
 # Processors differ in the last bits of single precision, so two machines' copies of a trial may too.
 _same_trials = partial(np.allclose, rtol=1e-4, atol=1e-5)
+_WRITERS = 8
+Write = Callable[[SealedArray, int, np.ndarray], None]
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,8 @@ def merge_stores(out: str | os.PathLike[str], stores: Sequence[str | os.PathLike
         _copy_fixed(target, sources)
         target.write_manifest()
         cells = target.manifest.cells.values()
-        trials = sum(_copy_cell(target, cell, sources) for cell in cells)
+        with _writer() as write:
+            trials = sum(_copy_cell(target, cell, sources, write) for cell in cells)
     return Merged(len(cells), trials, sum(cell.planned for cell in cells), repeats)
 
 
@@ -193,7 +197,23 @@ def _copy_fixed(target: Store, sources: list[Store]) -> None:
             array.write(0, read_whole(next((copy for copy in named if copy.checked_rows(0)), named[-1])))
 
 
-def _copy_cell(target: Store, cell: StoredCell, sources: list[Store]) -> int:
+@contextmanager
+def _writer() -> Iterator[Write]:
+    """Write several chunks at once, since each spends most of its time waiting for the disk."""
+    pending: deque[Future] = deque()
+    with ThreadPoolExecutor(_WRITERS) as pool:
+
+        def write(array: SealedArray, chunk: int, values: np.ndarray) -> None:
+            pending.append(pool.submit(array.write, chunk, values))
+            if len(pending) > _WRITERS:
+                pending.popleft().result()
+
+        yield write
+        for future in pending:
+            future.result()
+
+
+def _copy_cell(target: Store, cell: StoredCell, sources: list[Store], write: Write) -> int:
     """Copy what the target lacks of a cell, and return the number of trials that it then has."""
     trials = 0
     for name, copies in _copies(cell, sources).items():
@@ -201,7 +221,7 @@ def _copy_cell(target: Store, cell: StoredCell, sources: list[Store]) -> int:
         for chunk, parts in _chunks(array, copies):
             longest = max(parts, key=len)
             if len(longest) > array.checked_rows(chunk):
-                array.write(chunk, longest)
+                write(array, chunk, longest)
             trials += len(longest) * (name == "kernel")
     for epsilon in target.manifest.config["epsilons"] if cell.tail_trials else ():
         records = (Store(store.path, target.manifest).read_tails(cell, epsilon) for store in sources)

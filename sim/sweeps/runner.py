@@ -10,7 +10,7 @@ from sim.errors import InputError, RunError
 from sim.sweeps.cells import Sweep
 from sim.sweeps.config import Config
 from sim.sweeps.disk import RESUME, explained_failures
-from sim.sweeps.dispatch import Workers, cluster_workers, stop_on_signals, thread_workers
+from sim.sweeps.dispatch import Workers, cluster_workers, thread_workers
 from sim.sweeps.draft import Draft
 from sim.sweeps.layout import TASK_SECONDS, local_threads
 from sim.sweeps.progress import format_duration, progress, tell
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FIRST_ROUND = 64
+_SLOW_TO_CHECK_BYTES = 2e9
 _SHORTEST_TASK_SECONDS = 0.1
 _TASKS_PER_SLOT_WANTED = 8  # a short run gets shorter tasks, so that its cores finish together
 
@@ -34,6 +35,7 @@ def run_sweep(
     share: tuple[int, int] | None = None,
     prepare: bool = False,
     command: str = "",
+    check_stop: Callable[[], None] = lambda: None,
 ) -> Path:
     """Complete a sweep in its store, and return the store's path.
 
@@ -47,11 +49,13 @@ def run_sweep(
         (I, N) with 1 ≤ I ≤ N: do only share I of a prepared store, in this process, alongside the other shares.
     prepare
         Only create or extend the store.
+    check_stop
+        Called at least once a second while sampling. It raises to end the run.
     """
     if settled and (share or prepare):
         raise InputError(f"stop={sweep.config.stop} needs one driver, so it cannot run as a job array. Use stop=never.")
     path = sweep.config.store
-    with stop_on_signals() as check_stop, explained_failures(path), ExitStack() as stack:
+    with explained_failures(path), ExitStack() as stack:
         if share:
             draft, surveys = _share_of(sweep, *share)
             _Run(draft, thread_workers, stack, check_stop).complete(surveys, verify_after=False)
@@ -80,6 +84,8 @@ def _start(sweep: Sweep, trials: int, stack: ExitStack) -> tuple[Draft, list[Sur
     remove_partial_files(path)
     if draft is None or read_manifest(path):  # another run may have made the store meanwhile
         draft = Draft(sweep, trials)
+        if sum(entry.stored.planned * entry.costs.trial_bytes for entry in draft.entries) > _SLOW_TO_CHECK_BYTES:
+            tell("Checking the trials that the store has.")
         draft.check_resources(surveys := draft.survey(verify=True))
     return draft, surveys
 
@@ -165,6 +171,7 @@ class _Run:
 
     def _compile(self) -> None:
         """Compile here, once, so that the workers find the code in memory or in the cache."""
-        for entry in {entry.stored.model: entry for entry in self.draft.entries}.values():
+        by_functions = {tuple(dict.fromkeys(entry.cell.skeleton.activations)): entry for entry in self.draft.entries}
+        for entry in by_functions.values():
             Recipe.of(self.draft.store, entry).draw(0, 1, width=1)
             self.check_stop()

@@ -18,6 +18,7 @@ from sim.sweeps.survey import Survey
 from sim.sweeps.zarr_files import METADATA, SealedArray, write_record
 
 _JOBS_PER_TASK = 256
+_WORTH_SYNCING_SECONDS = 0.05  # a cheaper chunk is about as quick to draw again, after a power cut, as to sync
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,11 @@ class Recipe:
             rows["node_error"] = np.maximum(errors, np.abs(by_node[..., ::2] - 1).max(axis=-1)).swapaxes(1, 2)
         return rows
 
-    def fill_chunk(self, chunk: int, held: int, wanted: int) -> None:
+    def fill_chunk(self, chunk: int, held: int, wanted: int, *, durable: bool = True) -> None:
         """Bring a chunk up to `wanted` trials, keeping those that it has."""
-        pieces = {name: [array.read(chunk)[:held]] if held else [] for name, array in self.samples.items()}
-        held = min(len(piece[0]) if piece else 0 for piece in pieces.values())
-        pieces = {name: [piece[0][:held]] if held else [] for name, piece in pieces.items()}
+        kept = {name: array.read(chunk) for name, array in self.samples.items()} if held else {}
+        held = min([held, *map(len, kept.values())])  # it may have been damaged since the driver looked
+        pieces = {name: [kept[name][:held]] if held else [] for name in self.samples}
         every_node_bytes = 8 * len(self.skeleton.nodes) * self.cell.nodes * self.source.gram_points**2
         step = max(1, CHUNK_BYTES // every_node_bytes) if every_node_bytes else wanted
         for start in range(held, wanted, step):
@@ -75,7 +76,7 @@ class Recipe:
             for name, rows in self.draw(first_trial, min(step, wanted - start), self.cell.width).items():
                 pieces[name].append(rows)
         for name, parts in pieces.items():
-            self.samples[name].write(chunk, parts[0] if len(parts) == 1 else np.concatenate(parts))
+            self.samples[name].write(chunk, parts[0] if len(parts) == 1 else np.concatenate(parts), durable=durable)
 
 
 @lru_cache(maxsize=8)
@@ -98,7 +99,8 @@ class ChunkJob:
         return self.wanted - self.held
 
     def run(self) -> None:
-        self.recipe.fill_chunk(self.chunk, self.held, self.wanted)
+        durable = bool(self.held) or self.seconds >= _WORTH_SYNCING_SECONDS
+        self.recipe.fill_chunk(self.chunk, self.held, self.wanted, durable=durable)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class TailJob:
         recipe, cell = self.recipe, self.recipe.cell
         options = {"trials": cell.tail_trials, "seed": recipe.source.seed, "confidence": self.confidence}
         tails = [
-            tail_probability(recipe.skeleton, pair, cell.width, self.epsilon, **options)
+            tail_probability(recipe.skeleton, pair, cell.width, self.epsilon, threads=1, **options)
             for pair in _read(recipe.fixed["pairs"])
         ]
         record = {
@@ -166,7 +168,7 @@ def cell_jobs(store: Store, entry: Entry, survey: Survey) -> Iterator[Job]:
         for chunk in gap.chunks:
             yield ChunkJob(recipe, chunk, gap.held, gap.wanted, seconds)
     for epsilon in survey.tails:
-        confidence, seconds = store.manifest.config["confidence"], cell.tail_trials * entry.costs.tail_trial_seconds
+        confidence, seconds = store.manifest.config["confidence"], entry.costs.tail_seconds(cell.tail_trials)
         yield TailJob(recipe, epsilon, confidence, store.tail_folder(cell, epsilon), seconds)
 
 

@@ -44,7 +44,10 @@ def digest_array(values: np.ndarray) -> str:
 
 
 def write_whole(path: Path, *parts: Any, durable: bool = True) -> None:
-    """Replace a file in one step. A durable one reaches the disk before it takes its name."""
+    """Replace a file in one step. A durable one reaches the disk before it takes its name.
+
+    A power cut may leave any other damaged, which its checksums then show.
+    """
     temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL}")
     try:
         with temporary.open("wb") as file:
@@ -153,7 +156,7 @@ class SealedArray:
         index = 16 * (self.chunk_rows // self.block_rows) + 4
         return self._head_bytes(rows) + self._blocks(rows) * self._block_bytes + index
 
-    def write(self, chunk: int, values: np.ndarray) -> None:
+    def write(self, chunk: int, values: np.ndarray, *, durable: bool = True) -> None:
         """Write the first `len(values)` rows of a chunk."""
         blocks = np.zeros((self._blocks(len(values)), self._block_bytes), np.uint8)
         slots = blocks[:, :-8].view("<f8")
@@ -164,7 +167,7 @@ class SealedArray:
         slots[whole:, :rest] = flat[flat.size - rest :]
         blocks.view("<u4")[:, -2] = [google_crc32c.value(block) for block in slots]
         parts = self._head(chunk, len(values)), blocks, self._index(len(values))
-        write_whole(self.file(chunk), *parts)
+        write_whole(self.file(chunk), *parts, durable=durable)
 
     def read(self, chunk: int) -> np.ndarray:
         """Return the rows that a chunk holds: none if it is missing, truncated, corrupt or from another place."""

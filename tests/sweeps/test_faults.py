@@ -1,6 +1,7 @@
 """Whatever goes wrong in a run, the same command ends with the store of an uninterrupted one, byte for byte."""
 
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -88,10 +89,20 @@ def test_kill_9_while_extending(tmp_path, whole, moment):
 def test_a_signal_stops_cleanly(tmp_path, whole, late, name):
     status, _, errors = finish(start(store := tmp_path / "a.zarr", name, late))
     assert status == 1
-    assert [line for line in errors.splitlines()[1:] if "% after" not in line] == [
+    assert [line for line in errors.splitlines()[1:] if not re.search("% after|^Waiting", line)] == [
         f"skelsim: Stopped by {name}. Finished trials are kept, and the same command does the rest."
     ]
     assert assert_nothing_wrong_is_read(store, whole) > 0
+    assert contents(run(store)) == contents(whole)
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_trials_in_progress(tmp_path, whole, late):
+    with start(store := tmp_path / "a.zarr", "pause", late) as driver:
+        assert driver.stdout.readline() == "paused\n"
+        driver.send_signal(signal.SIGINT)
+        assert any("Ctrl-C leaves at once" in line for line in driver.stderr)
+        driver.send_signal(signal.SIGINT)
+        assert driver.wait(timeout=600) == 1
     assert contents(run(store)) == contents(whole)
 
 

@@ -273,11 +273,16 @@ def test_tails_are_stored_for_each_epsilon_and_drawn_once(store):
     assert first.stat().st_ino == written
     truth = sim.tail_probability(sim.mlp(2, "relu"), sim.pair(0.5), 200, 0.5, trials=400, seed=3)
     found = ds.sel(rho=0.5, epsilon=0.5)
-    assert (found.tail, found.tail_low, found.tail_high, found.tail_reason) == (truth.value, truth.low, truth.high, "")
+    assert (found["tail"], found.tail_low, found.tail_high, found.tail_reason) == (
+        truth.value,
+        truth.low,
+        truth.high,
+        "",
+    )
     first.write_text(json.dumps({}))
-    assert sim.open_sweep(store).tail.sel(epsilon=0.3).isnull().all()
+    assert sim.open_sweep(store)["tail"].sel(epsilon=0.3).isnull().all()
     assert store_status(store)["missing_tails"] == 1
-    assert sim.open_sweep(run(store, epsilons="[0.3,0.5]", **options)).squeeze().tail.equals(ds.tail)
+    assert sim.open_sweep(run(store, epsilons="[0.3,0.5]", **options)).squeeze()["tail"].equals(ds["tail"])
 
 
 def test_small_cells_share_tasks_and_few_tasks_exist_at_once(store, monkeypatch):

@@ -23,7 +23,9 @@ def settled(ds: xr.Dataset, *, stop: str | None = None, precision: float | None 
     cells = Cells(ds.assign_attrs(sequential=1))
     if stop == "verdict":
         rows = verdicts(cells.ds)
-        done = ((rows["in_practice"] != "inconclusive") & (rows["promised_verdict"] != "inconclusive")).values
+        # Where only importance sampling reaches δ, more plain trials would not decide the promise either.
+        promise_open = (rows["promised_verdict"] == "inconclusive") & (rows["evidence"] == "counts")
+        done = ((rows["in_practice"] != "inconclusive") & ~promise_open).values
     elif stop == "precision":
         done = _precise(cells, positive("precision", config.get("precision") if precision is None else precision))
     elif stop == "never":

@@ -33,6 +33,7 @@ def _proved(s: Skeleton, epsilon: float, delta: float) -> list[tuple[float, str,
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {
     "width": lambda s, *args, **options: bounds.as_float(bounds.theorem15_width(s, *args, **options)),
+    "status": lambda s, epsilon, **options: bounds.theorem15_constants(s, epsilon, **options).status,
     "epsilon": bounds.theorem15_epsilon,
     "radii": lambda s, epsilon, **options: bounds.well_initialised_radii(s, epsilon, **options).tolist(),
     "proved": _proved,
@@ -107,6 +108,7 @@ def _questions(sweep: "Sweep", cell: "Cell") -> Iterator[tuple]:
             yield "epsilon", cell.width, all_pairs_delta(delta, len(cell.points))
     for epsilon in sweep.config.epsilons:
         yield "radii", epsilon
+        yield "status", epsilon
         for delta in sweep.config.deltas:
             yield "width", epsilon, delta
             yield "proved", epsilon, delta

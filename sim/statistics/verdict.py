@@ -48,10 +48,16 @@ class Claims:
         self.promised = self.theory.promised(self.deltas)
         self.widths = np.empty((len(cells), 1, len(self.epsilons), len(self.deltas)))
         self.reasons = np.empty(self.widths.shape, dtype=object)
+        self.statuses = np.full(self.widths.shape, "", dtype=object)
         for series, members in cells.series():
             for e, d in np.ndindex(self.widths.shape[2:]):
                 width, reason = self.theory.ask(series, "width", self.epsilons[e], self.deltas[d])
                 self.widths[members, 0, e, d], self.reasons[members, 0, e, d] = width, reason
+                if not reason:
+                    self.statuses[members, 0, e, d], _ = self.theory.ask(series, "status", self.epsilons[e])
+        # At the theorem's own width for an ε, the promise differs from that ε only by the rounding of the width.
+        own = np.where(self.widths[:, 0] == cells.width[:, None, None], np.array(self.epsilons)[:, None], np.inf)
+        self.promised = np.where(np.isfinite(own.min(axis=1)), own.min(axis=1), self.promised)
         self.thresholds = np.hstack([np.tile(self.epsilons, (len(cells), 1)), self.promised])
         # Rows that differ only in δ share one interval. A tail is counted whether or not it is drawn yet.
         tails = len(self.epsilons) * len(cells) * ("tail" in cells.ds)
@@ -86,6 +92,7 @@ class Claims:
             **dict(zip(("probability", "probability_low", "probability_high"), chance, strict=True)),
             "evidence": _EVIDENCE[evidence],
             "theorem_width": self.widths,
+            "theorem_status": self.statuses,
             "verdict": _VERDICTS[verdict],
             "reason": self._reasons(verdict, hits, missing),
             "in_practice": _IN_PRACTICE[outcome],

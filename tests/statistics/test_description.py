@@ -163,6 +163,7 @@ def test_a_users_activation_keeps_its_theory_without_being_imported(run, tmp_pat
     assert result.verdicts.theorem_width.item() == result.widths.theorem.item() == expected
     assert result.verdicts.promised_verdict.item() == "confirmed"
     assert result.widths.predicted.item() == pytest.approx(343, abs=1)
+    assert result.verdicts.theorem_status.item() == "numerical"
     assert result.nodes.radius.item() == 0.1
     assert "`skelsim run` saves" in statistics.verdicts(ds, epsilons=0.2).reason.item()
 

@@ -24,7 +24,7 @@ def test_each_kind_of_cell_gets_its_verdict(sweep):
     assert len(rows) == 5
     at, narrow, wide, step = (rows.loc[key] for key in [("relu", 30971), ("relu", 64), ("relu", 4096), ("step", 4096)])
     assert (at.verdict, at.reason, at.promised_verdict, at.theorem_width) == ("confirmed", "", "confirmed", 30971)
-    assert at.promised_epsilon == pytest.approx(0.1, rel=1e-4)
+    assert at.promised_epsilon == 0.1
     assert (narrow.verdict, narrow.in_practice) == ("not applicable", "not met")
     assert (wide.verdict, wide.in_practice, wide.promised_verdict) == ("not applicable", "met", "confirmed")
     assert "below the theorem's" in wide.reason
@@ -48,7 +48,7 @@ def test_exceedances_and_intervals_are_those_of_the_stored_trials(sweep):
 def test_wrong_constants_are_violated(sweep):
     cell = sweep.sel(activation="relu", width=64, rho=0.5)
     wrong = row(cell, constants=Constants(alpha=0.1, beta=0.0, gamma=1.0))
-    assert wrong.theorem_width < 64
+    assert (wrong.theorem_width < 64, wrong.theorem_status, row(cell).theorem_status) == (True, "assumed", "proved")
     assert (wrong.verdict, wrong.promised_verdict) == ("violated", "violated")
 
 
@@ -102,9 +102,11 @@ def test_importance_sampling_settles_what_counts_cannot(dataset):
 
 
 def test_a_tail_bounds_the_promise_only_at_a_larger_epsilon(dataset):
-    for width, expected in {20_000: "confirmed", 10**5: "inconclusive"}.items():
+    own = sim.theorem15_width(sim.mlp(1, "relu"), 0.1, 1e-9)
+    for width, expected in {20_000: "confirmed", own: "confirmed", 10**5: "inconclusive"}.items():
         ds = with_tail(dataset({width: np.zeros(100)}, deltas=[1e-9]), 1e-12, 0.9e-12, 1.1e-12)
         assert row(ds).promised_verdict == expected
+        assert settled(ds, stop="verdict").item()
 
 
 def test_a_sweep_with_tails_confirms_a_tiny_delta(run):

@@ -32,6 +32,16 @@ def identity_diagonal(depth, width, epsilon):
     )
 
 
+def identity_fork(branches, width, epsilon):
+    """The same for first-layer nodes that feed one output: their mean is chi2(kr)/kr, for k branches."""
+    halves = np.array([branches * width / 2, width / 2])
+    return _two_sided(
+        lambda z: np.sum(special.loggamma(halves + z + 0j) - special.gammaln(halves) - z * np.log(halves)),
+        -width / 2,
+        epsilon,
+    )
+
+
 def relu_diagonal(depth, width, epsilon):
     """ReLU layers on identical points: factors (2/r) chi2(N) with N binomial. N under r/8 is left out (r ≥ 500)."""
     reach = min(3 * width // 8, 20 * math.isqrt(width))

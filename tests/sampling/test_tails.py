@@ -58,6 +58,14 @@ def test_exact_laws_near_1e_minus_12(name, depth, rho, width, epsilon, truth):
     assert agrees(found, truth)
 
 
+def test_an_exact_law_on_a_branching_skeleton_near_1e_minus_12():
+    found = sim.tail_probability(sim.tree(2, "abs", branching=3), sim.pair(1, 9), 200, 1.07)
+    truth = tail_laws.identity_fork(3, 200, 1.07)
+    assert 1e-13 < truth < 1e-11
+    assert standard_error(found) < 0.05
+    assert agrees(found, truth)
+
+
 def test_a_likelihood_ratio_that_is_slightly_wrong_is_caught(monkeypatch):
     table = tails_draws._table
     monkeypatch.setattr(tails_draws, "_table", lambda cells: table(cells._replace(log_ratio=1.01 * cells.log_ratio)))

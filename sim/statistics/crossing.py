@@ -78,7 +78,7 @@ class Search:
             start /= 2  # under heavy tails the guess is far too high; and if it is right, this finds a lower bound
         guess = math.log(start)
         fits = dict.fromkeys(self._batches, _Fit(guess, 1.0, math.inf, guess))
-        cut_short, side, allowed = False, _FAILS, math.atanh(precision)
+        cut_short, side, allowed = False, _FAILS, math.log1p(precision)
         while sum((gaps := self._gaps(fits)).values()) > 2 * allowed:
             side = -side if gaps[-side] > allowed else side
             width, chance, count = self._plan(side, fits[side], allowed)

@@ -23,7 +23,7 @@ def finish(store: Path, *, html: bool) -> None:
     """Write the report's folder, and print the answer."""
     from sim.cli.summary import print_summary  # with pandas and xarray, which --help should not wait for
 
-    results = report.Results(store)
+    results = report.Results(store, tables_only=not html)
     try:  # a closed pipe does not cost the files, nor a read-only folder the answer
         folder = report.write_report(results, html=html)
     finally:

@@ -154,7 +154,7 @@ def _bound(bound_fn: Callable[[float], float], grid: np.ndarray) -> np.ndarray:
 def _bounded_width(results: Results, network: Network) -> int:
     """Return the widest swept width; or the theorem's own, if it promises too little at that one to draw."""
     cells = results.select(results.analysis.description, network)
-    theorem = results.select(results.analysis.widths, network)["theorem"].loc[results.target].item()
+    theorem = results.select(results.widths, network)["theorem"].loc[results.target].item()
     silent = np.isnan(cells["theorem_epsilon"].values[-1]).any() and results.skeleton(network)
     widest = int(cells["width"][-1])
     return int(theorem) if silent and widest < theorem < 2**62 else widest
@@ -171,7 +171,7 @@ def _tail_bound(results: Results, network: Network, width: int, floor: float) ->
 
 def _predicted_sd(results: Results, network: Network, pair: int) -> float:
     """Return first-order theory's standard deviation of κ_w at r = 1, from the width that it predicts."""
-    widths = results.select(results.analysis.widths, network)["predicted"].sel(pair=pair)
+    widths = results.select(results.widths, network)["predicted"].sel(pair=pair)
     epsilon, delta = widths["epsilon"].values.min(), widths["delta"].values.min()
     sd = epsilon * np.sqrt(float(widths.loc[epsilon, delta])) / -special.ndtri(delta / 2)
     return sd if 0 < sd < 1e120 else np.nan

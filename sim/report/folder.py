@@ -16,7 +16,7 @@ def write_report(store: str | os.PathLike[str] | Results, *, html: bool = True) 
 
     Pages and figures of an earlier report are replaced or removed. Other files in the folder are left alone.
     """
-    results = store if isinstance(store, Results) else Results(store)
+    results = store if isinstance(store, Results) else Results(store, tables_only=not html)
     folder = report_folder(Path(results.sweep.attrs["store"]))
     _save(
         folder, {"summary.csv": csv_text(results.verdicts).encode(), "widths.csv": csv_text(results.answers).encode()}

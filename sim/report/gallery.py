@@ -1,10 +1,12 @@
 """Which figures a report shows, drawn once and saved twice: as SVG for the page, and as the pages of a PDF."""
 
 import base64
+import gc
 import io
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -67,9 +69,21 @@ def draw_all(results: Results, creator: str) -> dict[str, Sheet]:
         covered = {cell[:2] for cell in reasons.index[reasons == ""]}
         chosen = _representatives(results, [each for each in results.networks if each in covered])
         kinds["nodes"] = per_network(plot_well_initialised, chosen or networks[:1])
-    with matplotlib.style.context(_SETTINGS, after_reset=True), warnings.catch_warnings():
+    with matplotlib.style.context(_SETTINGS, after_reset=True), warnings.catch_warnings(), _collector_paused():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page shows such a label in the browser's font
         return {name: _draw(panels, possible, creator) for name, (panels, possible) in kinds.items()}
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Put off garbage collection, which takes a fifth of the drawing's time and frees a few tens of megabytes."""
+    was_running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_running:
+            gc.enable()
 
 
 def _draw(panels: Panels, possible: int, creator: str) -> Sheet:

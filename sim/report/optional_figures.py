@@ -55,7 +55,7 @@ def plot_well_initialised(
     cells = results.select(results.analysis.nodes, network).sel(pair=pair, epsilon=epsilon)
     widths, together = cells["width"].values, interval(cells, "all_nodes")
     nodes = cells["frequency"].values[:, cells["node_name"].values[0] != ""]
-    theorem = results.select(results.analysis.widths, network)["theorem"].loc[epsilon, results.target[1]].item()
+    theorem = results.select(results.widths, network)["theorem"].loc[epsilon, results.target[1]].item()
     _, widest = style.log_axis(ax, "x", widths, theorem)
     ax.set(ylim=(-0.04, 1.3), yticks=np.linspace(0, 1, 5))
     for index, node in enumerate(nodes.T[:: -(-nodes.shape[1] // _MOST_NODES)]):

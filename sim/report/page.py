@@ -87,7 +87,7 @@ def _answers(results: Results) -> list[dict[str, Any]]:
 
 def _bounds(results: Results) -> dict[str, Any]:
     """Return every bound at the leading (ε, δ), with its status, for the networks that have any."""
-    bounds = results.analysis.widths.sel(epsilon=results.target[0], delta=results.target[1])
+    bounds = results.widths.sel(epsilon=results.target[0], delta=results.target[1])
     widths, status = (bounds[name].transpose(*NETWORK, "bound").values for name in ("proved", "proved_status"))
     skeletons, activations = (bounds[name].values for name in NETWORK)
     rows = [

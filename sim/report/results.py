@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from sim import statistics
 from sim.errors import InputError, NotApplicable, unknown
 from sim.mathematics.skeleton import Skeleton
 from sim.report.answers import NETWORK, answer_table, asked, hardest_pairs
-from sim.statistics.analysis import analyse
 from sim.sweeps.dataset import cell_skeleton, open_sweep
 
 Network = tuple[str, str]  # the labels of a skeleton and an activation
@@ -21,25 +21,31 @@ Network = tuple[str, str]  # the labels of a skeleton and an activation
 class Results:
     """The statistics of a store, or of a Dataset from `sim.open_sweep`. Making one reads every trial once.
 
-    `verdicts` is summary.csv and `answers` is widths.csv, as DataFrames. `analysis` has everything else.
+    `verdicts` is summary.csv and `answers` is widths.csv, as DataFrames. `analysis` has everything else; with
+    `tables_only`, which is quicker, it waits until it is asked for.
     """
 
-    def __init__(self, sweep: str | os.PathLike[str] | xr.Dataset) -> None:
+    def __init__(self, sweep: str | os.PathLike[str] | xr.Dataset, *, tables_only: bool = False) -> None:
         self.sweep = sweep if isinstance(sweep, xr.Dataset) else open_sweep(sweep)
-        self.analysis = analyse(self.sweep)
-        self.verdicts = self.analysis.verdicts.to_dataframe()
+        self.verdicts = (statistics.verdicts(self.sweep) if tables_only else self.analysis.verdicts).to_dataframe()
+        self.widths = statistics.three_widths(self.sweep) if tables_only else self.analysis.widths
         self.networks: list[Network] = list(self.verdicts[NETWORK].drop_duplicates().itertuples(index=False, name=None))
         self._skeletons: dict[Network, Skeleton | None] = {}
 
     @cached_property
+    def analysis(self) -> statistics.Analysis:
+        """Every statistic of the sweep."""
+        return statistics.analyse(self.sweep)
+
+    @cached_property
     def answers(self) -> pd.DataFrame:
         """For each network, ε and δ: the verdict, and the three widths at the network's hardest pair."""
-        return answer_table(self.verdicts, self.analysis.widths, self.hardest)
+        return answer_table(self.verdicts, self.widths, self.hardest)
 
     @cached_property
     def hardest(self) -> xr.DataArray:
         """For each skeleton and activation, the pair that needs the widest network."""
-        return hardest_pairs(self.analysis.widths)
+        return hardest_pairs(self.widths)
 
     @cached_property
     def target(self) -> tuple[float, float]:
@@ -68,12 +74,12 @@ class Results:
         """Check a pair's number, or return the network's hardest."""
         if pair is None:
             return int(self.hardest.loc[network])
-        return choose("pair", pair, self.analysis.widths["pair"].values.tolist())
+        return choose("pair", pair, self.widths["pair"].values.tolist())
 
     def pick(self, name: str, value: float | None) -> float:
         """Check an "epsilon" or a "delta", or return the target's."""
         default = self.target[name == "delta"]
-        return choose(name, default if value is None else value, self.analysis.widths[name].values.tolist())
+        return choose(name, default if value is None else value, self.widths[name].values.tolist())
 
     def skeleton(self, network: Network) -> Skeleton | None:
         """Rebuild a network's skeleton, unless that would import a user's activation."""
@@ -102,7 +108,7 @@ class Results:
 
     def rho(self, pair: int) -> float:
         """Return a pair's input correlation."""
-        return float(self.analysis.widths["rho"].loc[pair])
+        return float(self.widths["rho"].loc[pair])
 
 
 def choose(kind: str, label: Any, known: list[Any]) -> Any:

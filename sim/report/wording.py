@@ -118,12 +118,12 @@ def headlines(results: Results) -> list[tuple[str, str, str]]:
 
 def cautions(results: Results) -> list[str]:
     """Say what is absent from the sweep, and what overflowed."""
-    cells = results.analysis.description
-    missing, overflows = cells["missing"].values, cells["overflows"].values.max(axis=1)
+    cells = results.verdicts.groupby([*NETWORK, "width"]).agg({"trials": "min", "missing": "max", "overflows": "max"})
+    missing, overflows = cells["missing"], cells["overflows"]
     found = []
     if missing.any():
         found.append(
-            f"Incomplete: {missing.sum():,} of {counted(missing.sum() + cells['trials'].values.sum(), 'trial')} "
+            f"Incomplete: {missing.sum():,} of {counted(missing.sum() + cells['trials'].sum(), 'trial')} "
             f"are missing (not run, lost or corrupt), in {np.count_nonzero(missing):,} of "
             f"{counted(len(missing), 'cell')}. Only the trials present count. Repeat `skelsim run` to finish."
         )

@@ -40,6 +40,12 @@ def test_widths_are_those_of_the_hardest_pair(plain):
         assert row.looseness == row.theorem_width / row.measured
 
 
+def test_the_quick_way_gives_the_same_tables(plain):
+    quick = Results(plain.sweep, tables_only=True)
+    assert quick.verdicts.equals(plain.verdicts)
+    assert quick.answers.equals(plain.answers)
+
+
 def test_the_terminal_leads_with_the_answer(plain, capsys):
     text = printed(plain, capsys)
     assert text.startswith(

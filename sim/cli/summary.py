@@ -23,6 +23,7 @@ def print_summary(results: Results) -> None:
         say()
         _print_widths(rows)
     say()
+    say(f"Intervals are at {wording.confidence(results)}. Measured widths are interpolated between the swept ones.")
     for line in notes.lines():
         say(line)
     if len(shown) < len(results.answers):

@@ -18,7 +18,8 @@ def hardest_pairs(widths: xr.Dataset) -> xr.DataArray:
     predicted = widths["predicted"].where(np.isfinite(widths["predicted"]))
     low = widths["interpolated_low"].fillna(widths["measured_low"])
     high = widths["interpolated_high"].fillna(widths["measured_high"])
-    expected = predicted.fillna(low).fillna(0).sum(targets).argmax("pair")
+    need = predicted.fillna(low).fillna(0).max(targets)
+    expected = (need >= need.max("pair") * (1 - 1e-6)).argmax("pair")  # so that rounding does not break a tie
     excess = (low / high.isel(pair=expected, drop=True)).fillna(0).max(targets)
     position = xr.where(excess.max("pair") > 1, excess.argmax("pair"), expected)
     return widths["pair"].isel(pair=position, drop=True).reset_coords(drop=True).transpose(*NETWORK)

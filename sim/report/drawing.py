@@ -13,7 +13,7 @@ from sim.mathematics.skeleton import Skeleton
 from sim.report.style import GREY, MARKERS, PALETTE, literal
 
 _MOST_EDGES = 3000  # more would be a solid block of ink and a slow page
-_MOST_NAMED = 8  # layers, and nodes in a layer, up to which names fit
+_NAMED_DEPTH, _NAMED_CROWD = 8, 5  # layers, and nodes in a layer, up to which names fit
 
 
 def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: str = "") -> None:
@@ -26,15 +26,15 @@ def plot_skeleton(ax: Axes, skeleton: Skeleton | Mapping[str, Any], *, title: st
     ]
     places = _layout(parents)
     depth = int(places[:, 0].max())
-    crowd = int(np.bincount(places[:, 0].astype(int)).max())
+    crowds = np.bincount(places[:, 0].astype(int))
 
     edges = np.array([(parent, child) for child, sources in enumerate(parents) for parent in sources])
     stride = -(-len(edges) // _MOST_EDGES)
     _draw_edges(ax, places[edges[::stride]], places)
     kinds = [node.get("activation") or "swept activation" for node in spec["nodes"].values()]
-    _draw_nodes(ax, places, spec["inputs"], kinds, size=float(np.clip(min(120 / crowd, 160 / depth), 1.2, 10)))
-    if max(depth, crowd) <= _MOST_NAMED:
-        for name, place in zip(names, places, strict=True):
+    _draw_nodes(ax, places, spec["inputs"], kinds, size=float(np.clip(min(100 / crowds.max(), 160 / depth), 2.2, 10)))
+    for name, place in zip(names, places, strict=True):
+        if depth <= _NAMED_DEPTH and crowds[int(place[0])] <= _NAMED_CROWD:
             ax.annotate(literal(name, 9), place, (0, 7), textcoords="offset points", ha="center", fontsize="x-small")
 
     thinned = f", one in {stride} drawn" if stride > 1 else ""
@@ -68,7 +68,8 @@ def _draw_edges(ax: Axes, ends: np.ndarray, places: np.ndarray) -> None:
     vertices = np.stack([ends[:, 0], middle, ends[:, 1]], axis=1).reshape(-1, 2)
     codes = np.tile([Path.MOVETO, Path.CURVE3, Path.CURVE3], len(ends))
     thickness = float(np.clip(6 / np.sqrt(len(ends)), 0.08, 0.9))
-    ax.add_artist(PathPatch(Path(vertices, codes), fill=False, edgecolor="#888888", linewidth=thickness))
+    shade = "#888888" if len(ends) < 300 else "#c4c4c4"
+    ax.add_artist(PathPatch(Path(vertices, codes), fill=False, edgecolor=shade, linewidth=thickness))
 
 
 def _bow(start: np.ndarray, end: np.ndarray, places: np.ndarray) -> float:

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from scipy import special
 
-from sim.errors import NotApplicable
+from sim.errors import InputError, NotApplicable
 from sim.mathematics.bounds import theorem15_epsilon
 from sim.mathematics.exact import exact_pairs
 from sim.mathematics.points import pair as pair_at
@@ -101,6 +101,8 @@ def plot_spread(
         chosen = np.flatnonzero(cells["trials"].values)[: len(style.SHADES)].tolist()
     else:
         chosen = sorted(swept.index(choose("width", width, swept)) for width in widths)
+    if len(chosen) > len(style.SHADES):
+        raise InputError(f"The spread of at most {len(style.SHADES)} widths fits in one figure, not {len(chosen)}.")
     exact = cells["exact"].values[0]
     quantiles = cells["deviation_quantile"].sel(level=[0.025, 0.5, 0.975]).values[chosen] + exact[:, None]
     ends = (rho.min(), rho.max()) if len(rho) > _FEW_PAIRS and np.ptp(rho) > 0 else (-1.0, 1.0)

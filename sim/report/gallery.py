@@ -22,7 +22,7 @@ from sim.report.optional_figures import plot_matrix_errors, plot_well_initialise
 from sim.report.results import Network, Results
 from sim.report.width_figures import plot_widths
 
-MOST_PANELS = 12
+_MOST_PANELS = 12
 _SIZE = 3.5, 2.7  # inches: one column of a two-column paper
 _SETTINGS: dict[str, Any] = {
     "font.size": 8.5,
@@ -103,7 +103,7 @@ def _representatives(results: Results, networks: list[Network]) -> list[Network]
     rows = results.verdicts
     urgency = (2 * violations(rows) + (rows["trials"] > 0)).groupby([rows[name] for name in NETWORK]).max().to_dict()
     left, skeletons, activations = dict.fromkeys(networks), Counter[str](), Counter[str]()
-    for _ in range(min(MOST_PANELS, len(left))):
+    for _ in range(min(_MOST_PANELS, len(left))):
         best = min(left, key=lambda each: (-urgency[each], skeletons[each[0]] + activations[each[1]]))
         del left[best]
         skeletons[best[0]] += 1

@@ -39,7 +39,7 @@ def page_html(results: Results, sheets: dict[str, Sheet], *, settings: str, fold
             wording.counted(cells.sizes["pair"], "pair"),
             wording.counted(cells["trials"].values.sum(), "trial"),
         ],
-        confidence=f"{100 * attributes['confidence']:.10g}%",
+        confidence=wording.confidence(results),
         target=wording.target(*results.target),
         headlines=wording.headlines(results),
         cautions=wording.cautions(results),
@@ -81,7 +81,8 @@ def _answers(results: Results) -> list[dict[str, Any]]:
             }
             for row in rows.itertuples()
         ]
-        tables.append({"target": wording.target(*target), "rows": written, "notes": notes.lines()})
+        size = wording.counted(len(rows), "network")
+        tables.append({"target": wording.target(*target), "size": size, "rows": written, "notes": notes.lines()})
     return tables
 
 

@@ -55,9 +55,9 @@ def measured(row: Any) -> str:
 
 
 def looseness(row: Any) -> str:
-    """Write the theorem's width over the measured one, to two digits, or one where the interval is wide."""
+    """Write the theorem's width over the measured one, or the least that it can be."""
     if math.isfinite(row.looseness):
-        return rounded(row.looseness, 2 if row.measured_high < 2 * row.measured_low else 1) + "×"
+        return _ratio(row.looseness, row)
     least = row.theorem_width / row.bracket_high
     if not 1 <= least < math.inf:
         return NOTHING
@@ -68,6 +68,11 @@ def looseness(row: Any) -> str:
 def target(epsilon: float, delta: float) -> str:
     """Name an (ε, δ)."""
     return f"ε = {epsilon:g}, δ = {delta:g}"
+
+
+def confidence(results: Results) -> str:
+    """Write the confidence of the intervals."""
+    return f"{100 * results.sweep.attrs['confidence']:.10g}%"
 
 
 def counted(number: int, noun: str) -> str:
@@ -174,7 +179,11 @@ def _wide_enough(rows: pd.DataFrame, epsilon: float, delta: float) -> tuple[str,
     found, rest = rows[rows["measured"].notna()], rows[rows["measured"].isna()]
     if found.empty:
         predicted = np.ceil(rows["predicted"][np.isfinite(rows["predicted"])].clip(lower=1))
-        guess = f" First-order theory predicts {_span(map(rounded, _ends(predicted)))}." if len(predicted) else ""
+        guess = (
+            f" First-order theory predicts {_span(map(rounded, predicted.agg(['min', 'max'])))}."
+            if len(predicted)
+            else ""
+        )
         return "Not measured", f"The swept widths and trials do not bracket the width needed {aim}.{guess}"
     ends = list(found.loc[[found["measured"].idxmin(), found["measured"].idxmax()]].itertuples())
     detail = f"Measured, {aim}: {_span(f'{measured(row)} for {row.skeleton} with {row.activation}' for row in ends)}."
@@ -195,17 +204,23 @@ def _how_loose(rows: pd.DataFrame) -> tuple[str, str]:
     ratios, sharpest = (part[np.isfinite(part) & (part > 0)] for part in (ratios, sharpest))
     if ratios.empty:
         return "Not measured", "There is no measured or predicted width to compare with the theorem's."
-    span, sharper = (_span(f"{rounded(end, 2)}×" for end in _ends(part)) for part in (ratios, sharpest))
+
+    def ends(part: pd.Series) -> str:
+        extremes = rows.assign(ratio=part).loc[[part.idxmin(), part.idxmax()]].itertuples()
+        return _span(_ratio(row.ratio, row) for row in extremes)
+
+    span = ends(ratios)
     sentence = f"The theorem's width is that many times the {basis} one."
-    if len(sharpest) and sharper != span:
+    if len(sharpest) and (sharper := ends(sharpest)) != span:
         sentence += f" The sharpest proved bound brings it to {sharper}."
     if basis == "predicted":
         return f"{span}, by prediction", sentence
     return span + (", where measured" if len(ratios) < rows["theorem_width"].count() else ""), sentence
 
 
-def _ends(values: pd.Series) -> tuple[float, float]:
-    return values.min(), values.max()
+def _ratio(ratio: float, row: Any) -> str:
+    """Write a ratio to a row's width with two digits, or with one where the measured interval is wide."""
+    return rounded(ratio, 1 if row.measured_high >= 2 * row.measured_low else 2) + "×"
 
 
 def _span(ends: Iterable[str]) -> str:

@@ -114,6 +114,7 @@ def test_drawing_changes_no_global_setting(plain, monkeypatch):
         (report.plot_tails, {"skeleton": "mpl:2"}, "Did you mean 'mlp:2'"),
         (report.plot_deviation, NETWORK | {"delta": 0.5}, "Unknown delta 0.5"),
         (report.plot_spread, NETWORK | {"widths": [65]}, "Unknown width 65"),
+        (report.plot_spread, NETWORK | {"widths": [64, 512, 4096, 30971]}, "at most 3 widths"),
         (report.plot_matrix_errors, NETWORK, "gram=true"),
         (report.plot_well_initialised, NETWORK, "record_nodes=true"),
     ],

@@ -17,18 +17,18 @@ import sim
 from sim.cli.table import print_table
 
 CORES = 2
-WIDTHS = (2**20, 2**14)
+WIDTHS = (2**20, 2**14, 2**10)
 CHEAP_WIDTH, CHEAP_TRIALS_PER_SECOND_ASKED = 16, 1e8 / 60
 TRIAL_BYTES = 24
 
 
-def one_core_rate(width: int, duration: float) -> float:
-    """Return the trials a second of `sample_pairs` on one thread."""
-    skeleton, pairs, batch = sim.mlp(3, "relu"), [sim.pair(0.5)], max(32, 2**22 // width)
+def sampler_rate(width: int, duration: float, threads: int = 1) -> float:
+    """Return the trials a second of `sample_pairs`."""
+    skeleton, pairs, batch = sim.mlp(3, "relu"), [sim.pair(0.5)], min(2**18, 2**26 // width)
     sim.sample_pairs(skeleton, pairs, width, 1)
     start, trials = time.perf_counter(), 0
     while (spent := time.perf_counter() - start) < duration:
-        trials += len(sim.sample_pairs(skeleton, pairs, width, batch, first_trial=trials, threads=1))
+        trials += len(sim.sample_pairs(skeleton, pairs, width, batch, first_trial=trials, threads=threads))
     return trials / spent
 
 
@@ -64,17 +64,19 @@ def read_all(store: Path) -> float:
 
 
 def wide(folder: Path, width: int, duration: float) -> list[str]:
-    before = one_core_rate(width, duration / 20)
+    before = sampler_rate(width, duration / 20)
     trials = int(CORES * before * duration)
     spent = run(folder / f"{width}.zarr", width, trials)
-    rate = (before + one_core_rate(width, duration / 20)) / 2
-    return [f"{width:,}", f"{trials:,}", f"{rate:,.0f}", f"{spent:.1f}", f"{trials / spent / (CORES * rate):.0%}"]
+    rate = (before + sampler_rate(width, duration / 20)) / 2
+    shutil.rmtree(folder / f"{width}.zarr")
+    shares = (each / (CORES * rate) for each in (trials / spent, sampler_rate(width, duration / 20, CORES)))
+    return [f"{width:,}", f"{trials:,}", f"{rate:,.0f}", f"{spent:.1f}", *(f"{share:.0%}" for share in shares)]
 
 
 def cheap(folder: Path, trials: int) -> dict[str, float]:
     store, merged = folder / "cheap.zarr", folder / "merged.zarr"
     times = {
-        "the sampler alone, two cores": trials / one_core_rate(CHEAP_WIDTH, 1) / CORES,
+        "the sampler alone, two cores": trials / sampler_rate(CHEAP_WIDTH, 1) / CORES,
         "the same bytes to one file": plain_write(folder / "plain", trials * TRIAL_BYTES),
         "run --prepare": run(store, CHEAP_WIDTH, trials, "--prepare"),
         "run --share 1/1 (no report)": run(store, CHEAP_WIDTH, trials, "--share", "1/1"),
@@ -94,8 +96,15 @@ if __name__ == "__main__":
     duration = float(sys.argv[1]) if sys.argv[1:] else 60
     with tempfile.TemporaryDirectory() as name:
         run(Path(name, "warm.zarr"), 16, 100)
-        headers = "width", "trials", "one core\ntrials/s", "run\ns", f"share of\n{CORES} cores"
-        print_table(headers, [wide(Path(name), width, duration) for width in WIDTHS], align="rrrrr")
+        headers = (
+            "width",
+            "trials",
+            "one core\ntrials/s",
+            "run\ns",
+            f"run /\n{CORES} x one core",
+            f"{CORES} bare threads /\n{CORES} x one core",
+        )
+        print_table(headers, [wide(Path(name), width, duration) for width in WIDTHS], align="rrrrrr")
         sizes = [round(duration * CHEAP_TRIALS_PER_SECOND_ASKED / part) for part in (10, 1)]
         columns = [cheap(Path(name), trials) for trials in sizes]
     print()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -118,7 +119,11 @@ class TailJob:
         from sim.sampling.tails import tail_probability
 
         recipe, cell = self.recipe, self.recipe.cell
-        options = {"trials": cell.tail_trials, "seed": recipe.source.seed, "confidence": self.confidence}
+        options: dict[str, Any] = {
+            "trials": cell.tail_trials,
+            "seed": recipe.source.seed,
+            "confidence": self.confidence,
+        }
         tails = [
             tail_probability(recipe.skeleton, pair, cell.width, self.epsilon, threads=1, **options)
             for pair in _read(recipe.fixed["pairs"])

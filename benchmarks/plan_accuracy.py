@@ -21,7 +21,7 @@ SWEEPS = {
     "branching": "skeletons=[conv1d:8:2:2,tree:3] activations=[gelu,step] widths=[64,16384] trials=20000",
     "gram": "skeletons=[mlp:3] activations=[relu] widths=[4096] data=points.csv gram=true trials=4000",
     "weights": "skeletons=[mlp:3] activations=[relu] widths=[64,512] method=weights trials=3000",
-    "tails": "skeletons=[mlp:2] activations=[relu] widths=[256,1024] rhos=[0.5] epsilons=[0.5] tail_trials=2e5",
+    "tails": "skeletons=[mlp:2] activations=[relu] widths=[256,1024] rhos=[0.5] epsilons=[0.5] tail_trials=2e6",
 }
 SECONDS = {"s": 1, "min": 60, "h": 3600}
 

@@ -5,4 +5,4 @@ scheduler_file: null
 tls_ca_file: null     # for a tls:// address; null: as dask's own configuration says
 tls_cert: null
 tls_key: null
-patience: 60          # seconds to wait while the cluster has no worker; .inf if its workers queue
+patience: 60          # seconds to wait while the cluster has no worker; null: no limit

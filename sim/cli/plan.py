@@ -1,11 +1,15 @@
 """`skelsim plan`: what a sweep needs, before it is run."""
 
+import math
 from dataclasses import replace
+
+from threadpoolctl import threadpool_limits
 
 from sim import statistics
 from sim.cli.table import print_table, say
 from sim.errors import InputError
-from sim.resources import format_bytes
+from sim.mathematics.families import mlp
+from sim.resources import format_bytes, usable_cores
 from sim.sweeps.cells import Cell, Sweep, build_sweep
 from sim.sweeps.cluster_config import BATCH_KINDS
 from sim.sweeps.config import load_configs
@@ -15,15 +19,13 @@ from sim.sweeps.layout import Costs, check_resources
 from sim.sweeps.plan import Plan, plan_sweep, scratch_store, timed
 from sim.sweeps.progress import format_duration
 from sim.sweeps.submit import check_job_size
-from sim.sweeps.survey import survey_cell
 from sim.sweeps.tasks import cell_jobs
 
 # These hardly depend on the sweep, and are too slow to rehearse: imports, and drawing the report's figures.
-_START_SECONDS, _PAGE_SECONDS = 1.5, 3.0
+_START_SECONDS, _PAGE_SECONDS = 1.5, 2.0
 _PROCESS_BYTES = 300e6
 _FEW_BYTES, _MANY_BYTES = 2**14, 2**23
 _NETWORKS_REHEARSED = 3
-_CELLS_SHOWN = 3
 
 
 def main(args: list[str]) -> int:
@@ -49,11 +51,18 @@ def _rows(sweep: Sweep, plan: Plan) -> list[tuple[str, str]]:
         ("tasks", f"{plan.total('tasks'):,}, for {plan.total('chunks'):,} chunks"),
         ("files", f"{plan.total('files'):,}"),
         ("disk", format_bytes(plan.total("bytes"))),
-        ("memory", f"{format_bytes(_PROCESS_BYTES + threads * task_bytes)} for a process of {threads} threads"),
+        (
+            "memory",
+            f"{format_bytes(_PROCESS_BYTES + threads * task_bytes)} for a process of {_many(threads, 'thread')}",
+        ),
         ("core-hours", f"{float(f'{plan.core_seconds / 3600:.2g}'):,g}"),
-        ("time", f"{format_duration(plan.sampling_seconds + around)} on {plan.cores:,} core{'s' * (plan.cores > 1)}"),
+        ("time", f"{format_duration(plan.sampling_seconds + around)} on {_many(plan.cores, 'core')}"),
         ("", f"of which {format_duration(around)} to start, analyse and report"),
     ]
+
+
+def _many(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _remarks(sweep: Sweep, plan: Plan) -> None:
@@ -64,12 +73,10 @@ def _remarks(sweep: Sweep, plan: Plan) -> None:
         say("Times are for cores like this machine's, and leave out any wait in a queue.")
     if config.cluster.kind in BATCH_KINDS and plan.sampling_seconds > config.cluster.job_seconds:
         say("That is over cluster.walltime: `skelsim run` renews its jobs, and `skelsim submit` must be repeated.")
-    total = sum(layout.seconds for layout in plan.layouts)
-    ranked = sorted(zip(plan.layouts, sweep.cells, strict=True), key=lambda item: -item[0].seconds)
-    for layout, cell in ranked[:_CELLS_SHOWN]:
-        if len(ranked) > _CELLS_SHOWN and layout.seconds > 0.2 * total:
+    for seconds, cell in zip(plan.seconds, sweep.cells, strict=True):
+        if len(sweep.cells) > 2 and seconds > plan.core_seconds / 2:
             name = f"{cell.skeleton_label} with {cell.activation_label} at width {cell.width:,}"
-            say(f"About {layout.seconds / total:.0%} of the sampling is {name}.")
+            say(f"About {seconds / plan.core_seconds:.0%} of the sampling is {name}.")
     try:
         check_resources(config, sweep.cells, plan.layouts)
         if config.cluster.kind in BATCH_KINDS:
@@ -82,23 +89,32 @@ def _analysis_seconds(sweep: Sweep, plan: Plan) -> float:
     """Rehearse the analysis on tiny stores, to find its cost for each network, each cell and each trial."""
     config = sweep.config
     networks = list({(cell.skeleton_label, cell.activation_label): cell for cell in sweep.cells}.values())
-    trial_bytes = Costs(networks[0], config.method, nodes=config.record_nodes).trial_bytes
-    few, many = (
-        min(config.trials, max(size // trial_bytes, least)) for size, least in ((_FEW_BYTES, 2), (_MANY_BYTES, 4))
-    )
-    _, per_cell = _rehearse(sweep, networks[0], few)  # the first analysis of all also imports
-    per_trial = max(_rehearse(sweep, networks[0], many)[1] - per_cell, 0) / (many - few) if many > few else 0
-    others = networks[: 0 : -max(len(networks) // _NETWORKS_REHEARSED, 1)][:_NETWORKS_REHEARSED]
-    per_network = sum(max(first - again, 0) for first, again in (_rehearse(sweep, cell, few) for cell in others))
-    extra_trials = max(plan.trials_planned - few * len(sweep.cells), 0)
-    return per_network / max(len(others), 1) * len(networks) + per_cell * len(sweep.cells) + per_trial * extra_trials
+    first = networks[0]
+    trial_bytes = Costs(first, config.method, nodes=config.record_nodes).trial_bytes
+    few = min(config.trials, max(_FEW_BYTES // trial_bytes, 2))
+    many = min(config.trials, max(_MANY_BYTES // trial_bytes, 4))
+    side_by_side = min(len(sweep.cells), usable_cores(), 4)  # the analysis has threads
+    depth = len(first.skeleton.nodes) if config.record_nodes else 1
+    cheap = replace(first, skeleton=mlp(depth, "relu", inputs=first.skeleton.inputs))  # as dear to analyse, not to draw
+
+    _, per_cell = _rehearse(sweep, cheap, few, side_by_side)  # its first pass, which also imports, is left out
+    seconds = per_cell * len(sweep.cells)
+    if many > few:
+        per_trial = max(min(_rehearse(sweep, cheap, many, side_by_side)) - per_cell, 0) / (many - few)
+        seconds += per_trial * max(plan.trials_planned - few * len(sweep.cells), 0)
+    spread = networks[:: math.ceil(len(networks) / _NETWORKS_REHEARSED)]
+    for cold, warm in (_rehearse(sweep, cell, few, 1) for cell in spread):
+        seconds += max(cold - warm, 0) * len(networks) / len(spread)
+    return seconds
 
 
-def _rehearse(sweep: Sweep, cell: Cell, trials: int) -> tuple[float, float]:
-    """Return the seconds of analysing a narrow cell for the first time, and again with its theory in the cache."""
-    with scratch_store(sweep, [replace(cell, width=16)], trials) as scratch:
-        (entry,) = scratch.entries
-        for job in cell_jobs(scratch.store, entry, survey_cell(scratch.store, entry.stored, verify=False)):
-            job.run()
-        first, again = (timed(lambda: statistics.analyse(open_sweep(scratch.store.path))) for _ in range(2))
-    return first, again
+def _rehearse(sweep: Sweep, network: Cell, trials: int, cells: int) -> tuple[float, float]:
+    """Return the seconds for each narrow cell of a network: in a first analysis, and then with its theory cached."""
+    narrow = [replace(network, width=16 + extra) for extra in range(cells)]
+    sweep = replace(sweep, config=sweep.config.model_copy(update={"method": "claim3"}))
+    with scratch_store(sweep, narrow, trials) as scratch, threadpool_limits(1):
+        for entry, survey in zip(scratch.entries, scratch.survey(verify=False), strict=True):
+            for job in cell_jobs(scratch.store, entry, survey):
+                job.run()
+        cold, warm = (timed(lambda: statistics.analyse(open_sweep(scratch.store.path))) / cells for _ in range(2))
+    return cold, warm

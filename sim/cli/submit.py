@@ -46,7 +46,7 @@ def _send(submission: Submission) -> None:
     queued = submission.send()
     for job_id, script in queued.items():
         say(f"Submitted job {job_id}: {script}", wrap=False)
-    say("Logs appear beside the scripts. If a job stops early, the same command does the rest.")
+    say("Logs appear beside the scripts. If a job stops early, submit again.")
     for sweep in submission.sweeps:
         say(f"Progress: {shlex.join(['skelsim', 'status', str(sweep.config.store)])}", wrap=False)
     say(f"To stop:  {shlex.join([system.cancel_command, *reversed(queued)])}", wrap=False)

@@ -66,7 +66,9 @@ def _credentials_file(folder: Path) -> Iterator[Path]:
 class _WorkerJob(Job):
     """One batch job with one worker in it."""
 
-    config_name = "slurm"  # only the defaults of the base class come from there
+    cancel_command: Any
+    job_id: Any
+    config_name: Any = "slurm"  # only the defaults of the base class come from there
 
     def __init__(
         self, scheduler: str, name: str, *, cluster: ClusterConfig, store: Path, credentials: Path, **_: Any
@@ -131,6 +133,8 @@ class _Jobs(JobQueueCluster):
 
 
 class _Adaptive(distributed.Adaptive):
+    cluster: Any
+
     async def target(self) -> int:
         """A thread for each task. dask's own rule weighs durations, and would starve a bounded window of tasks."""
         return math.ceil(len(self.cluster.scheduler.tasks) / self.cluster.new_spec["options"]["cores"])
@@ -151,9 +155,9 @@ class _WatchedJobs(Cluster):
         self._told: set[str] = set()
 
     def _supervise(self, workers: set[str]) -> None:
-        if len(self._roll.productive) > self._productive:
-            self._productive, self._failures = len(self._roll.productive), 0
-            self._adaptive.maximum = min(self._adaptive.maximum + 1, self._config.jobs)
+        if proven := len(self._roll.productive) - self._productive:
+            self._productive, self._failures = self._productive + proven, 0
+            self._adaptive.maximum = min(self._adaptive.maximum + proven, self._config.jobs)
         jobs = {name: job for name, job in dict(self._jobs.workers).items() if name in self._jobs.worker_spec}
         ended = {name: job.refusal for name, job in jobs.items() if job.refusal}
         ended |= {name: jobs[name].last_words() for name in jobs.keys() & self._roll.left.copy()}

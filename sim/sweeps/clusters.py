@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -72,8 +74,8 @@ def _existing(config: ClusterConfig, store: Path) -> Iterator[Cluster]:
     """Somebody else's scheduler, which is left running."""
     with servers.private_settings(), _connect(config) as client:
         if not client.nthreads():
-            tell(f"The cluster has no worker yet. Waiting up to cluster.patience = {config.patience:g} s.")
-        with Cluster(client, patience=config.patience).sharing(store) as cluster:
+            tell("The cluster has no worker yet. Waiting for one, as long as cluster.patience allows.")
+        with Cluster(client, patience=config.patience or math.inf).sharing(store) as cluster:
             yield cluster
 
 
@@ -84,14 +86,16 @@ def _connect(config: ClusterConfig) -> distributed.Client:
         if path and not path.is_file():
             raise InputError(f"The TLS file {path} does not exist.")
     security = distributed.Security(**{name: str(path) for name, path in files.items() if path})
-    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):
+    tls = security.get_tls_config_for_role("client")
+    if address.startswith("tls://") and not (tls["ca_file"] and tls["cert"]):
         raise InputError(f"{address} needs credentials: set cluster.tls_ca_file, cluster.tls_cert and cluster.tls_key.")
     try:
         return distributed.Client(address, security=security, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (ValueError, RuntimeError) as error:
         raise InputError(f"Cannot use the scheduler address {address!r}: {error}") from None
     except OSError as error:
-        raise RunError(f"Cannot join the dask scheduler at {address}: {error.__cause__ or error}") from None
+        cause = re.sub(r"in <.*?>: ", "", str(error.__cause__ or error))
+        raise RunError(f"Cannot join the dask scheduler at {address}: {cause}") from None
 
 
 def _address(config: ClusterConfig) -> str:

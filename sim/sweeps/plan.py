@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -34,16 +36,21 @@ _TAIL_PROBES, _TAIL_PROBE_TRIALS = 6, 512
 
 @dataclass(frozen=True)
 class Plan:
-    """The work that a sweep's store lacks. `layouts` has one entry for each cell."""
+    """The work that a sweep's store lacks. `layouts` and the calibrated `seconds` have an entry for each cell."""
 
     layouts: list[Layout]
+    seconds: list[float]
     trials_planned: int
-    core_seconds: float
     cores: int  # how many work at once
 
     def total(self, name: str) -> int:
         """Add up trials, chunks, tasks, files or bytes."""
         return math.ceil(sum(getattr(layout, name) for layout in self.layouts))
+
+    @property
+    def core_seconds(self) -> float:
+        """The time that one core would take."""
+        return sum(self.seconds)
 
     @property
     def sampling_seconds(self) -> float:
@@ -58,33 +65,36 @@ def plan_sweep(sweep: Sweep) -> Plan:
     surveys = draft.survey(verify=False)
     local = cluster.kind == "local"
     cores = min(local_threads(config), usable_cores()) if local else cluster.total_cores
+    modelled = {
+        entry.cell: entry.costs.layout(entry.stored, Survey(survey.gaps)).seconds
+        for entry, survey in zip(draft.entries, surveys, strict=True)
+    }
     with threadpool_limits(1):
-        seconds = _sampling_seconds(draft, surveys, threads=cores if local and not cluster.processes else 1)
-        seconds += _tail_seconds(draft, surveys)
-    return Plan(draft.layouts(surveys), sum(entry.stored.planned for entry in draft.entries), seconds, cores)
+        slowdown = _slowdowns(sweep, modelled, threads=cores if local and not cluster.processes else 1)
+        tail = _tail_seconds(draft, surveys)
+    seconds = [
+        modelled[cell] * slowdown.get(cell.activation_label, 0) + tail * len(survey.tails) * len(cell.pairs)
+        for cell, survey in zip(sweep.cells, surveys, strict=True)
+    ]
+    return Plan(draft.layouts(surveys), seconds, sum(entry.stored.planned for entry in draft.entries), cores)
 
 
-def _sampling_seconds(draft: Draft, surveys: list[Survey], threads: int) -> float:
-    """Probes run on as many threads as the sweep will, so that shared cores and the GIL are counted."""
-    groups: dict[str, list[tuple[Cell, float]]] = defaultdict(list)
-    for entry, survey in zip(draft.entries, surveys, strict=True):
-        if survey.gaps:
-            modelled = entry.costs.layout(entry.stored, Survey(survey.gaps)).seconds
-            groups[entry.cell.activation_label].append((entry.cell, modelled))
-    total = sum(modelled for group in groups.values() for _, modelled in group)
-    stands_for: dict[Cell, float] = defaultdict(float)
-    for group in groups.values():
-        group.sort(key=lambda item: item[1])
-        ends = np.cumsum([modelled for _, modelled in group])
+def _slowdowns(sweep: Sweep, modelled: dict[Cell, float], threads: int) -> dict[str, float]:
+    """Return real over modelled time by activation. Probes use all the threads, so shared cores and the GIL count."""
+    groups: dict[str, list[Cell]] = defaultdict(list)
+    for cell in sorted(filter(modelled.get, modelled), key=modelled.__getitem__):
+        groups[cell.activation_label].append(cell)
+    if not groups:
+        return {}
+    total, probes = sum(modelled.values()), {}
+    for label, group in groups.items():
+        ends = np.cumsum([modelled[cell] for cell in group])
         count = math.ceil(_PROBES * ends[-1] / total)
-        for place in np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count):
-            stands_for[group[place][0]] += ends[-1] / count
-    if not stands_for:
-        return 0.0
-    narrowed = {cell: _narrowed(draft.sweep, cell) for cell in stands_for}
-    with scratch_store(draft.sweep, narrowed.values(), draft.sweep.config.trials) as scratch:
-        slowdown = {_place(entry.cell): _slowdown(scratch, entry, threads) for entry in scratch.entries}
-    return sum(modelled * slowdown[_place(narrowed[cell])] for cell, modelled in stands_for.items())
+        places = np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)
+        probes[label] = [_narrowed(sweep, group[place]) for place in places]
+    with scratch_store(sweep, chain.from_iterable(probes.values()), sweep.config.trials) as scratch:
+        found = {_place(entry.cell): _slowdown(scratch, entry, threads) for entry in scratch.entries}
+    return {label: fmean(found[_place(cell)] for cell in cells) for label, cells in probes.items()}
 
 
 @contextmanager
@@ -132,7 +142,7 @@ def _narrowed(sweep: Sweep, cell: Cell) -> Cell:
 
 
 def _tail_seconds(draft: Draft, surveys: list[Survey]) -> float:
-    """Time tails spread over the sweep. Their cost follows the method that each ends up using, not the width."""
+    """Return the mean time of a few of the tails. It follows the method that each ends up using, not the width."""
     tails = [
         (entry, epsilon, pair)
         for entry, survey in zip(draft.entries, surveys, strict=True)
@@ -140,7 +150,7 @@ def _tail_seconds(draft: Draft, surveys: list[Survey]) -> float:
         for pair in range(len(entry.cell.pairs))
     ]
     chosen = np.random.default_rng(0).permutation(len(tails))[:_TAIL_PROBES]
-    return sum(_one_tail(*tails[place]) for place in chosen) * len(tails) / max(len(chosen), 1)
+    return sum(_one_tail(*tails[place]) for place in chosen) / max(len(chosen), 1)
 
 
 def _one_tail(entry: Entry, epsilon: float, pair: int) -> float:

@@ -64,6 +64,7 @@ def test_one_line_for_a_list_and_a_number_for_a_name():
         ("walltme=1h", "Did you mean 'walltime'"),
         ("queue=a\ntouch x", "line break"),
         ("patience=-1", "patience"),
+        ("patience=inf", "patience"),
     ],
 )
 def test_a_bad_setting_is_named(setting, message):

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.skipif(
     reason="needs the mpi extra and mpirun",
 )
 
-SWEEP = ["skeletons=[mlp:3]", "activations=[relu]", "widths=[8,100000]", "rhos=[0.5]", "trials=3000", "report=false"]
+SWEEP = ["skeletons=[mlp:3]", "activations=[relu]", "widths=[8,10000]", "rhos=[0.5]", "trials=3000", "report=false"]
+ON_RANKS = ["cluster=mpi", "cluster.interface=lo"]
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def isolated(tmp_path, monkeypatch):
 
 def test_ranks_draw_the_samples_of_a_local_run_for_each_job_of_a_multirun(isolated):
     skelsim("run", *SWEEP, "store=local.zarr", "seed=1")
-    on_ranks = ["run", *SWEEP, "cluster=mpi", "store=mpi.zarr", "-m", "seed=0,1"]
+    on_ranks = ["run", *SWEEP, *ON_RANKS, "store=mpi.zarr", "-m", "seed=0,1"]
     output = skelsim(*on_ranks, launcher=[*isolated, "mpirun", "-n", "3"])
     assert output.count("Drawing") == 2
     assert samples("mpi-seed_1.zarr") == samples("local.zarr") != samples("mpi-seed_0.zarr")
@@ -40,7 +41,7 @@ def test_bad_input_that_only_the_driver_finds_ends_every_rank(isolated):
 
 def test_a_rank_that_cannot_see_the_store_ends_the_run(isolated, tmp_path):
     (tmp_path / "shared").mkdir()
-    run = ["run", *SWEEP, "cluster=mpi", "store=shared/out.zarr"]
+    run = ["run", *SWEEP, *ON_RANKS, "store=shared/out.zarr"]
     own_disk = unshare("--mount", setup="mount -t tmpfs tmpfs shared")
     launcher = [*isolated, "mpirun", "-n", "1", *SKELSIM, *run, ":", "-n", "1", *own_disk]
     assert "cannot see the store" in skelsim(*run, launcher=launcher, status=1)

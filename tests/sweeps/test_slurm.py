@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 # Some seconds of work in chunks of under one, so that there is a middle to cancel in.
-STUDY = "skeletons: [net.yaml]\nactivations: [relu]\nwidths: [8, 1e6]\nrhos: [0.5]\ntrials: 6000\nreport: false\n"
+STUDY = "skeletons: [net.yaml]\nactivations: [relu]\nwidths: [8, 1e6]\nrhos: [0.5]\ntrials: 8000\nreport: false\n"
 NETWORK = "inputs: 1\nnodes:\n  a: {in: [x0]}\n  b: {in: [a]}\n  out: {in: [a, b]}\n"
 ON_SLURM = ["study.yaml", "cluster=slurm", "cluster.cores=1", "cluster.jobs=2", "cluster.interface=lo"]
 
@@ -71,6 +71,7 @@ def folder(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("SLURM_CONF", os.environ["SKELSIM_TEST_SLURM"])
     assert "ClusterName=skelsim-test" in Path(os.environ["SLURM_CONF"]).read_text()
+    monkeypatch.setattr("socket.gethostname", lambda: "localhost")  # where a driver in this process listens
     write_study(tmp_path / AWKWARD)
     monkeypatch.chdir(tmp_path / AWKWARD)
     yield tmp_path / AWKWARD
@@ -136,7 +137,7 @@ def test_submit_shows_why_slurm_refused():
 @contextmanager
 def worker_jobs(**settings):
     Path("study.zarr").mkdir()
-    config = ClusterConfig(**{"kind": "slurm", "cores": 1, "jobs": 2, "interface": "lo", **settings})
+    config = ClusterConfig(**{"kind": "slurm", "cores": 1, "jobs": 2, **settings})
     with open_cluster(config, Path("study.zarr")) as cluster:
         yield cluster
 
@@ -165,6 +166,7 @@ def test_jobs_that_die_on_every_task_end_the_run():
 
 def test_waiting_in_the_queue_is_no_error_and_the_jobs_are_private(capsys, monkeypatch):
     monkeypatch.setattr(cluster_batch, "_QUIET_SECONDS", 0)
+    before = listening(psutil.Process())
     with worker_jobs(directives="--hold", cores=2) as cluster:
         tasks = [cluster.client.submit(abs, -number) for number in range(3)]
         watch(cluster, until=lambda: len(jobs()) == 2 and "JobHeldUser" in capsys.readouterr().err)
@@ -175,7 +177,7 @@ def test_waiting_in_the_queue_is_no_error_and_the_jobs_are_private(capsys, monke
         for address, pid in cluster.client.run(os.getpid).items():
             assert listening(psutil.Process(pid)) == {address.removeprefix("tls://")}
             assert address.startswith("tls://127.0.0.1:")
-        assert {f"tls://{port}" for port in listening(psutil.Process())} == {cluster.client.scheduler.address}
+        assert listening(psutil.Process()) - before == {cluster.client.scheduler.address.removeprefix("tls://")}
 
 
 def test_workers_retire_before_their_walltime_and_are_replaced(monkeypatch):

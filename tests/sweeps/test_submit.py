@@ -124,7 +124,7 @@ def test_a_job_runs_the_sweep_as_submitted_whatever_becomes_of_the_files(stand_i
 def test_where_the_scheduler_sends_no_warning_the_script_stops_the_run_itself(stand_in, tmp_path, monkeypatch):
     stand_in("python", "trap 'kill $!; echo warned; exit 1' USR1; sleep 100 & wait")
     monkeypatch.setattr("sys.executable", str(tmp_path / "bin/python"))
-    scripts = submitted("sge", stand_in, *SWEEP, *ARRAY, "cluster.walltime=1m", "cluster.setup=[SECONDS=43]")
+    scripts = submitted("sge", stand_in, *SWEEP, *ARRAY, "cluster.walltime=1m", "cluster.setup=[SECONDS=42]")
     done = subprocess.run(["bash", scripts["finish"]], **OUTPUT)
     assert (done.returncode, done.stdout) == (1, "warned\n")
 

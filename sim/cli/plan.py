@@ -41,9 +41,9 @@ def main(args: list[str]) -> int:
 
 
 def _rows(sweep: Sweep, plan: Plan) -> list[tuple[str, str]]:
-    config, at_once = sweep.config, min(plan.cores, max(plan.total("chunks"), 1))
+    config = sweep.config
     task_bytes = max(layout.memory for layout in plan.layouts)
-    threads = at_once if config.cluster.kind == "local" else min(config.cluster.job_cores, at_once)
+    threads = plan.cores if config.cluster.kind == "local" else min(config.cluster.job_cores, plan.cores)
     around = _START_SECONDS + _analysis_seconds(sweep, plan) + _PAGE_SECONDS * config.report
     return [
         ("cells", f"{sum(layout.seconds > 0 for layout in plan.layouts):,} of {len(plan.layouts):,}"),

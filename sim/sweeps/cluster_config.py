@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from sim.errors import InputError, unknown, whole_number
 
@@ -70,6 +70,16 @@ class ClusterConfig(BaseModel):
                 f"cluster={self.kind} needs {' and '.join(absent)}. "
                 f"Install skelsim with its `{extra}` extra, or run `pip install {' '.join(absent)}`."
             )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, settings: object) -> object:
+        for key in settings if isinstance(settings, dict) else ():
+            if key == "partition":
+                raise InputError("A Slurm partition is set with cluster.queue, not cluster.partition.")
+            if key not in cls.model_fields:
+                raise unknown("cluster setting", key, cls.model_fields)
+        return settings
 
     @field_validator("kind", "mode", mode="before")
     @classmethod

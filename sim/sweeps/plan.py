@@ -41,7 +41,7 @@ class Plan:
     layouts: list[Layout]
     seconds: list[float]
     trials_planned: int
-    cores: int  # how many work at once
+    cores: int  # how many there is work for
 
     def total(self, name: str) -> int:
         """Add up trials, chunks, tasks, files or bytes."""
@@ -55,7 +55,7 @@ class Plan:
     @property
     def sampling_seconds(self) -> float:
         """The time from the first trial to the last, once all the cores are there."""
-        return self.core_seconds / max(1, min(self.cores, self.total("chunks") or self.cores))
+        return self.core_seconds / self.cores
 
 
 def plan_sweep(sweep: Sweep) -> Plan:
@@ -69,9 +69,11 @@ def plan_sweep(sweep: Sweep) -> Plan:
         entry.cell: entry.costs.layout(entry.stored, Survey(survey.gaps)).seconds
         for entry, survey in zip(draft.entries, surveys, strict=True)
     }
+    pieces = sum(len(survey.tails) + sum(len(gap.chunks) for gap in survey.gaps) for survey in surveys)
+    cores = min(cores, max(pieces, 1))
+    threads = cores if local and not cluster.processes else 1
     with threadpool_limits(1):
-        slowdown = _slowdowns(sweep, modelled, threads=cores if local and not cluster.processes else 1)
-        tail = _tail_seconds(draft, surveys)
+        slowdown, tail = _slowdowns(sweep, modelled, threads), _tail_seconds(draft, surveys, threads)
     seconds = [
         modelled[cell] * slowdown.get(cell.activation_label, 0) + tail * len(survey.tails) * len(cell.pairs)
         for cell, survey in zip(sweep.cells, surveys, strict=True)
@@ -119,15 +121,14 @@ def _slowdown(scratch: Draft, entry: Entry, threads: int) -> float:
     recipe.draw(0, 1, width=1)  # compile
     most = min(entry.stored.chunk_trials, entry.stored.planned)
     trials = min(most, math.ceil(_PROBE_SECONDS / entry.costs.trial_seconds / 64))
-    with ThreadPoolExecutor(threads) as pool:
 
-        def fill() -> None:
-            list(pool.map(lambda chunk: recipe.fill_chunk(chunk, 0, trials), range(threads)))
+    def fill() -> float:
+        return _on_threads(threads, lambda chunk: recipe.fill_chunk(chunk, 0, trials))
 
-        while (seconds := timed(fill)) < _PROBE_SECONDS and trials < most:
-            trials = min(most, math.ceil(1.5 * trials * _PROBE_SECONDS / seconds))
-        if seconds < 1:
-            seconds = min(seconds, timed(fill))
+    while (seconds := fill()) < _PROBE_SECONDS and trials < most:
+        trials = min(most, math.ceil(1.5 * trials * _PROBE_SECONDS / seconds))
+    if seconds < 1:
+        seconds = min(seconds, fill())
     return seconds / entry.costs.chunk_seconds(Gap(range(1), 0, trials))
 
 
@@ -141,7 +142,7 @@ def _narrowed(sweep: Sweep, cell: Cell) -> Cell:
     return cell
 
 
-def _tail_seconds(draft: Draft, surveys: list[Survey]) -> float:
+def _tail_seconds(draft: Draft, surveys: list[Survey], threads: int) -> float:
     """Return the mean time of a few of the tails. It follows the method that each ends up using, not the width."""
     tails = [
         (entry, epsilon, pair)
@@ -150,23 +151,31 @@ def _tail_seconds(draft: Draft, surveys: list[Survey]) -> float:
         for pair in range(len(entry.cell.pairs))
     ]
     chosen = np.random.default_rng(0).permutation(len(tails))[:_TAIL_PROBES]
-    return sum(_one_tail(*tails[place]) for place in chosen) / max(len(chosen), 1)
+    return sum(_one_tail(*tails[place], threads) for place in chosen) / max(len(chosen), 1)
 
 
-def _one_tail(entry: Entry, epsilon: float, pair: int) -> float:
-    """A search for the tilt and then a cost per trial: two short runs tell them apart."""
+def _one_tail(entry: Entry, epsilon: float, pair: int, threads: int) -> float:
+    """A search for the tilt and then a cost per trial: short runs of two lengths tell them apart."""
     from sim.sampling.tails import tail_probability
 
     def seconds(trials: int) -> float:
         cell = entry.cell
         arguments = cell.skeleton, cell.pairs[pair], cell.width, epsilon
-        return timed(lambda: tail_probability(*arguments, trials=trials, threads=1))
+        return _on_threads(threads, lambda _: tail_probability(*arguments, trials=trials, threads=1))
 
     wanted = entry.stored.tail_trials
     seconds(2)  # compile
-    few, more = min(wanted, _TAIL_PROBE_TRIALS), min(wanted, 4 * _TAIL_PROBE_TRIALS)
-    base = seconds(few)
-    return base if wanted == few else base + max(seconds(more) - base, 0) * (wanted - few) / (more - few)
+    few = more = min(wanted, _TAIL_PROBE_TRIALS)
+    base = longer = seconds(few)
+    while more < wanted and longer < base + 2 * _PROBE_SECONDS:
+        more = min(wanted, 8 * more)
+        longer = seconds(more)
+    return longer if more == wanted else base + (longer - base) * (wanted - few) / (more - few)
+
+
+def _on_threads(threads: int, work: Callable[[int], object]) -> float:
+    with ThreadPoolExecutor(threads) as pool:
+        return timed(lambda: list(pool.map(work, range(threads))))
 
 
 def timed(work: Callable[[], object]) -> float:

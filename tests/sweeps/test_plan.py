@@ -68,14 +68,14 @@ def test_each_activation_is_timed_however_small_its_modelled_share(monkeypatch):
 
 def test_tails_add_to_the_time(monkeypatch):
     run("trials=10")
-    monkeypatch.setattr(planning, "_one_tail", lambda entry, epsilon, pair: 7.0)
+    monkeypatch.setattr(planning, "_one_tail", lambda *args: 7.0)
     assert plan_sweep(sweep("trials=10", "tail_trials=1000", "epsilons=[0.1,0.2,0.3,0.4]")).core_seconds == 7 * 2 * 4
 
 
 @pytest.mark.parametrize(
     ("args", "remark"),
     [
-        (["trials=100", "stop=verdict"], "upper limits"),
+        (["trials=100", "stop=verdict", "tail_trials=1000"], "upper limits"),
         (["trials=100", "widths=[1e13]"], "allow_long=true"),
         (["trials=100", "widths=[1e6]", "method=weights", "cluster=slurm"], "cluster.memory is 4GB"),
     ],

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -13,17 +14,9 @@ import sim
 
 AWKWARD = 'it\'s a "dir" $HOME `id` 100%j é #1;'
 
-# `skelsim` with a tripwire: an audit event comes before its call, so a socket never gets to leave loopback.
-_GUARDED = """
-import sys
-def guard(event, args):
-    if event in ("socket.connect", "socket.bind") and isinstance(args[1], tuple) and not args[1][0].startswith("127."):
-        raise SystemExit(f"{event} to {args[1]}")
-sys.addaudithook(guard)
-from sim.cli.main import main
-sys.exit(main())
-"""
-SKELSIM = [sys.executable, "-c", _GUARDED]
+# `skelsim`, held to loopback as the tests' own process is.
+_GUARD = f"exec(open({str(Path(__file__).with_name('conftest.py'))!r}).read())"
+SKELSIM = [sys.executable, "-c", f"{_GUARD}; from sim.cli.main import main; raise SystemExit(main())"]
 
 
 def skelsim(*args, status=0, launcher=(), **options):

@@ -45,6 +45,11 @@ class BatchSystem:
         """Take a job off the queue."""
         _call([self.cancel_command, job_id])
 
+    def never_starts(self, job_id: str, state: str, script: Path) -> str:
+        """Say why a job in this state will wait for ever, if it will."""
+        hopeless = re.search(self.hopeless, state)
+        return f"Job {job_id} can never start: its state is {state}. Check {script}." if hopeless else ""
+
     def states(self) -> dict[int, str]:
         """Return the state of each queued or running job, by the number that its id starts with."""
         rows = re.findall(self.row, _call(list(self.list_command)), re.MULTILINE)
@@ -61,10 +66,11 @@ SYSTEMS = {
         submit_command=("sbatch", "--parsable"),
         job_id=r"^(\d+)(?:;\S+)?$",
         after_option=("--dependency=afterany:{}",),
-        list_command=("squeue", "--me", "--all", "--noheader", "--format=%A %T (%r)"),
+        list_command=("squeue", "--me", "--all", "--noheader", "--format=%A %T (%r) in %P"),
         row=r"^(\d+) (.+)$",
         ended=r"COMPLETING.*",
-        hopeless=r"Partition(Config|Inactive|TimeLimit)|BadConstraints|Invalid|Max\w+Per(Job|Node)|launch.failed",
+        # With several partitions, the reason may be about only one of them.
+        hopeless=r"\((Partition(Config|Inactive|Time)|BadConstr|Invalid|\w*Max\w+Per(Job|Node)|launch.failed)[^,]*$",
         cancel_command="scancel",
     ),
     "pbs": BatchSystem(

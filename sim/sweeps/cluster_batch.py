@@ -7,7 +7,6 @@ templates, and a watchdog follows each job through the queue.
 import asyncio
 import itertools
 import math
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -187,8 +186,8 @@ class _WatchedJobs(Cluster):
                 self._next_query = now + 1
             elif not state:
                 ended[name] = job.last_words()
-            elif re.search(self._system.hopeless, state):
-                ended[name] = f"Job {job.job_id} can never start: its state is {state}. Check {job.script}."
+            elif cause := self._system.never_starts(job.job_id, state, job.script):
+                ended[name] = cause
             elif announce and now - self._started > _QUIET_SECONDS:
                 self._tell_once(f"Waiting for a worker job. The queue says: {state}.")
         return ended

@@ -151,7 +151,7 @@ def _tail_seconds(draft: Draft, surveys: list[Survey], threads: int) -> float:
         for pair in range(len(entry.cell.pairs))
     ]
     chosen = np.random.default_rng(0).permutation(len(tails))[:_TAIL_PROBES]
-    return sum(_one_tail(*tails[place], threads) for place in chosen) / max(len(chosen), 1)
+    return sum(_one_tail(*tails[int(place)], threads) for place in chosen) / max(len(chosen), 1)
 
 
 def _one_tail(entry: Entry, epsilon: float, pair: int, threads: int) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sim.errors import InputError, RunError
 from sim.resources import format_bytes
-from sim.sweeps.batch_systems import SYSTEMS
+from sim.sweeps.batch_systems import SYSTEMS, BatchSystem, job_number
 from sim.sweeps.cells import Sweep
 from sim.sweeps.cluster_config import BATCH_KINDS, ClusterConfig
 from sim.sweeps.draft import remaining
@@ -54,14 +54,15 @@ class Submission:
             pickle.dump((version("skelsim"), self.args), file)
             pickle.dump(self.sweeps, file)
         queued: dict[str, Path] = {}
-        for path, script in self.scripts(folder, f"{FROZEN_FLAG}{frozen}").items():
-            try:
+        try:
+            for path, script in self.scripts(folder, f"{FROZEN_FLAG}{frozen}").items():
                 path.write_text(script, errors="surrogateescape")
                 queued[system.submit(path, after=next(reversed(queued), None))] = path
-            except BaseException:
-                for job_id in queued:
-                    system.cancel(job_id)
-                raise
+            _refuse_hopeless(system, queued)
+        except BaseException:
+            for job_id in reversed(queued):
+                system.cancel(job_id)
+            raise
         return queued
 
 
@@ -98,6 +99,17 @@ def thaw(frozen: Path, args: list[str]) -> list[Sweep]:
             raise InputError(f"The arguments have changed since submission. Remove {FROZEN_FLAG}... to run them.")
         sweeps: list[Sweep] = pickle.load(file)
     return sweeps
+
+
+def _refuse_hopeless(system: BatchSystem, queued: dict[str, Path]) -> None:
+    """Slurm accepts some jobs that it will never start, and nobody would be there to notice."""
+    try:
+        states = system.states()
+    except RunError:
+        return
+    for job_id, script in queued.items():
+        if cause := system.never_starts(job_id, states.get(job_number(job_id), ""), script):
+            raise RunError(cause)
 
 
 def _with(sweeps: list[Sweep], **settings: object) -> list[Sweep]:

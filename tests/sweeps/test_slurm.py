@@ -130,8 +130,10 @@ def test_a_cancelled_array_is_finished_by_resubmitting_whatever_becomes_of_the_f
     assert Path("study.report/summary.csv").exists()
 
 
-def test_submit_shows_why_slurm_refused():
-    assert "invalid partition" in skelsim("submit", *ON_SLURM, "cluster.queue=absent", status=1)
+@pytest.mark.parametrize(("queue", "cause"), [("absent", "invalid partition"), ("brief", "can never start")])
+def test_submit_shows_why_slurm_will_not_run_it(queue, cause):
+    assert cause in skelsim("submit", *ON_SLURM, "cluster.mode=array", f"cluster.queue={queue}", status=1)
+    assert not jobs()
 
 
 @contextmanager

@@ -169,6 +169,21 @@ def test_a_machine_without_the_scheduler_says_so(monkeypatch, capsys):
     assert "no `bsub` on the PATH" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("reason", "hopeless"),
+    [
+        ("(PartitionTimeLimit) in short", True),
+        ("(QOSMaxWallDurationPerJobLimit) in long", True),
+        ("(PartitionTimeLimit) in short,long", False),
+        ("(QOSMaxJobsPerUserLimit) in long", False),
+        ("(Priority) in long", False),
+        ("(PartitionDown) in long", False),
+    ],
+)
+def test_an_honest_wait_is_told_from_an_endless_one(reason, hopeless):
+    assert bool(SYSTEMS["slurm"].never_starts("41", f"PENDING {reason}", Path("job.sh"))) == hopeless
+
+
 LISTINGS = {
     "pbs": """Job id            Name             User              Time Use S Queue
 ----------------  ---------------- ----------------  -------- - -----

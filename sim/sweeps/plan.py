@@ -72,8 +72,7 @@ def plan_sweep(sweep: Sweep) -> Plan:
     pieces = sum(len(survey.tails) + sum(len(gap.chunks) for gap in survey.gaps) for survey in surveys)
     cores = min(cores, max(pieces, 1))
     threads = cores if local and not cluster.processes else 1
-    with threadpool_limits(1):
-        slowdown, tail = _slowdowns(sweep, modelled, threads), _tail_seconds(draft, surveys, threads)
+    slowdown, tail = _slowdowns(sweep, modelled, threads), _tail_seconds(draft, surveys, threads)
     seconds = [
         modelled[cell] * slowdown.get(cell.activation_label, 0) + tail * len(survey.tails) * len(cell.pairs)
         for cell, survey in zip(sweep.cells, surveys, strict=True)
@@ -174,7 +173,7 @@ def _one_tail(entry: Entry, epsilon: float, pair: int, threads: int) -> float:
 
 
 def _on_threads(threads: int, work: Callable[[int], object]) -> float:
-    with ThreadPoolExecutor(threads) as pool:
+    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:  # only now, since compiling may load a BLAS
         return timed(lambda: list(pool.map(work, range(threads))))
 
 

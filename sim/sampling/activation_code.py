@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sim.mathematics.activation import Activation
 
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)
+_SCALAR_SECONDS, _PYTHON_SECONDS = 1.5e-8, 5e-7  # a value, in scalar code or NumPy, and in a Python loop
 _PROBE_POINTS = 4096
 _SYSTEMATIC_LIMIT = 3e-7  # on the relative error of E σ²
 _NOISE_LIMIT = 2e-6  # on the root-mean-square error of σ, relative to its norm
@@ -44,16 +45,28 @@ def entry_points(activations: Sequence["Activation"], dtype: np.dtype, *, full_r
 @functools.cache
 def machine_code(activation: "Activation", dtype: np.dtype) -> Any:
     """Return the compiled activation as a C function, or None if no compiled form matches its definition."""
-    for build in (_vector_code, _scalar_code):
+    for build, seconds in ((_vector_code, 0.0), (_scalar_code, _SCALAR_SECONDS)):
         try:
             code = build(activation, dtype)
         except Exception:  # a user's function may do anything at all with a symbolic argument
             continue
         pointer = ctypes.cast(code.ctypes, _PROTOTYPE)
-        pointer.owner = code  # type: ignore[attr-defined]
+        vars(pointer).update(owner=code, seconds=seconds)
         if _matches(activation, pointer, dtype):
             return pointer
     return None
+
+
+@functools.cache
+def extra_seconds(activation: "Activation") -> float:
+    """Return roughly how much longer one value takes than it would in vector code."""
+    if code := machine_code(activation, np.dtype(np.float32)):
+        return code.seconds
+    try:
+        (activation.source or activation.function)(np.array([-1.0, 1.0]))
+    except Exception:  # it takes one number at a time
+        return _PYTHON_SECONDS
+    return _SCALAR_SECONDS
 
 
 def _vector_code(activation: "Activation", dtype: np.dtype) -> CFunc:

@@ -17,16 +17,17 @@ def trial_seconds(
 ) -> float:
     """Return the rough time of one trial on one core, for that many pairs or a Gram matrix of that many points."""
     widths = skeleton.node_widths(width)
+    own = (points or pairs + 1) * _own_activation_seconds(skeleton, widths)
     if method == "weights":
         weights = sum(_weight_counts(skeleton, widths))
-        return 1e-9 * (weights * (10 + 0.1 * (points or 2 * pairs)) + 15_000 * (1 + len(widths)))
+        return 1e-9 * (weights * (10 + 0.1 * (points or 2 * pairs)) + 15_000 * (1 + len(widths))) + own
     if points > FEW_POINTS:
         per_neuron, per_node = 0.7 * points + 0.01 * points**2, 500 + 2 * points**2 + 0.008 * points**3
     elif points > 2:
         per_neuron, per_node = 0.25 * points + 0.055 * points**2, 0.7 * points**2
     else:
         per_neuron, per_node = 0.4 + 0.12 * max(pairs, 1), 2 + 3 * max(pairs, 1)
-    return 1e-9 * (per_neuron * sum(widths) + per_node * len(widths))
+    return 1e-9 * (per_neuron * sum(widths) + per_node * len(widths)) + own
 
 
 def working_bytes(skeleton: Skeleton, width: Width, *, pairs: int = 0, points: int = 0, method: str = "claim3") -> int:
@@ -39,6 +40,16 @@ def working_bytes(skeleton: Skeleton, width: Width, *, pairs: int = 0, points: i
     if points > FEW_POINTS:
         return 8 * points**2 * (kernels + skeleton.inputs) + max(points, 32) * _BLOCK_BYTES
     return 8 * 32 * kernels * (points**2 + 2 * pairs + 1) + 2 * (FEW_POINTS + 1) * _BLOCK_BYTES
+
+
+def _own_activation_seconds(skeleton: Skeleton, widths: tuple[int, ...]) -> float:
+    """Return what users' functions add for one point. One that stays in Python can cost a thousand times the rest."""
+    own = [(each, width) for each, width in zip(skeleton.activations, widths, strict=True) if not each.builtin]
+    if not own:
+        return 0.0
+    from sim.sampling.activation_code import extra_seconds  # this imports numba
+
+    return sum(extra_seconds(each) * width for each, width in own)
 
 
 def _weight_counts(skeleton: Skeleton, widths: tuple[int, ...]) -> list[int]:

@@ -13,6 +13,7 @@ import sim
 from sim.mathematics.points import as_points, input_kernels
 from sim.sampling.activation_code import machine_code
 from sim.sampling.claim3 import Claim3
+from sim.sampling.cost import trial_seconds
 from sim.sampling.streams import stream_key
 
 BUILT_IN = [
@@ -142,6 +143,16 @@ def test_users_activations_are_right_however_they_are_written(function, compiles
     assert np.abs(rounding_errors(skeleton, sim.pair(0.5), 64, 64)).max() < 2e-6
     real = sim.sample_kernels(skeleton, sim.pair(0.5), 6, 2000, method="weights")
     assert same_law(sim.sample_kernels(skeleton, sim.pair(0.5), 6, 20_000)[:, 0, 1], real[:, 0, 1])
+
+
+def test_the_cost_model_knows_which_activations_are_slow():
+    def one_at_a_time(x):
+        return float(special.exprel(min(max(x, -1), 1.2)))
+
+    functions = ("relu", numpy_style, scalar_style, foreign, one_at_a_time)
+    built_in, traced, scalar, array, python = (trial_seconds(sim.mlp(2, f), 1024, pairs=1) for f in functions)
+    assert built_in == traced
+    assert 10 * traced < scalar == array < python / 10
 
 
 def test_an_error_in_a_users_activation_reaches_the_caller(monkeypatch):

@@ -31,7 +31,7 @@ def whole_number(name: str, value: object, minimum: int = 1, maximum: int = 2**6
     """Return `value` as an int in range. Floats such as 1e6 count as whole numbers."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _is_whole(value):
         raise InputError(f"{name} must be a whole number, not {value!r}.")
-    number = math.floor(value)
+    number = int(math.floor(value))  # noqa: RUF046 (floor of a NumPy scalar is not always an int)
     if number < minimum:
         raise InputError(f"{name} must be at least {minimum}, not {number}.")
     if number > maximum:

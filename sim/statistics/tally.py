@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sim.errors import InputError, unknown
 from sim.resources import usable_cores
@@ -47,7 +49,9 @@ def tally(cells: Cells, *wanted: Wanted) -> list[Counts]:
         if each.of == "matrix" and "gram" not in cells.ds:
             raise InputError("This sweep holds pairs, not whole Gram matrices. Run it with gram=true.")
     large = cells.asked.mean() * len(cells.pairs) > BLOCK_VALUES / 16  # small cells hold the GIL throughout
-    with ThreadPoolExecutor(min(usable_cores(), _THREADS) if large else 1) as pool:
+    spectra = any(each.of == "matrix" for each in wanted)
+    serial_blas = threadpool_limits(1) if spectra else nullcontext()  # its own threads only spin on a busy machine
+    with serial_blas, ThreadPoolExecutor(min(usable_cores(), _THREADS) if large or spectra else 1) as pool:
         done = list(pool.map(lambda cell: _tally_cell(cells, cell, wanted), range(len(cells))))
     return [{name: np.stack([cell[i][name] for cell in done]) for name in done[0][i]} for i in range(len(wanted))]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -51,8 +52,12 @@ def tally(cells: Cells, *wanted: Wanted) -> list[Counts]:
     large = cells.asked.mean() * len(cells.pairs) > BLOCK_VALUES / 16  # small cells hold the GIL throughout
     spectra = any(each.of == "matrix" for each in wanted)
     serial_blas = threadpool_limits(1) if spectra else nullcontext()  # its own threads only spin on a busy machine
-    with serial_blas, ThreadPoolExecutor(min(usable_cores(), _THREADS) if large or spectra else 1) as pool:
-        done = list(pool.map(lambda cell: _tally_cell(cells, cell, wanted), range(len(cells))))
+    threads = min(usable_cores(), _THREADS) if large or spectra else 1
+    # With fewer cells than threads, each request reads the cell for itself, side by side with the others.
+    groups = [[each] for each in wanted] if len(cells) < threads else [list(wanted)]
+    with serial_blas, ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(lambda job: _tally_cell(cells, *job), product(range(len(cells)), groups))
+        done = [[counts for _ in groups for counts in next(parts)] for _ in range(len(cells))]
     return [{name: np.stack([cell[i][name] for cell in done]) for name in done[0][i]} for i in range(len(wanted))]
 
 

@@ -19,7 +19,9 @@ from sim.sweeps.survey import Survey
 from sim.sweeps.zarr_files import METADATA, SealedArray, write_record
 
 _JOBS_PER_TASK = 256
-_WORTH_SYNCING_SECONDS = 0.05  # a cheaper chunk is about as quick to draw again, after a power cut, as to sync
+# A core waits while its chunk is synced, so that is done only where it adds about 1%. After a power cut, any other
+# chunk that had not reached the disk fails its checksum and is drawn again.
+_WORTH_SYNCING_SECONDS, _WORTH_SYNCING_SECONDS_PER_BYTE = 0.05, 3e-7
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ class ChunkJob:
         return self.wanted - self.held
 
     def run(self) -> None:
-        durable = bool(self.held) or self.seconds >= _WORTH_SYNCING_SECONDS
+        size = sum(array.file_bytes(self.wanted) for array in self.recipe.samples.values())
+        durable = bool(self.held) or self.seconds >= _WORTH_SYNCING_SECONDS + _WORTH_SYNCING_SECONDS_PER_BYTE * size
         self.recipe.fill_chunk(self.chunk, self.held, self.wanted, durable=durable)
 
 

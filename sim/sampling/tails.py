@@ -11,7 +11,7 @@ from scipy import special
 
 from sim.errors import positive, probability, whole_number
 from sim.estimate import Estimate
-from sim.mathematics.exact import exact_kernel
+from sim.mathematics.exact import TIE, exact_kernel
 from sim.mathematics.first_order import Width, single_pair
 from sim.mathematics.points import as_points
 from sim.mathematics.skeleton import Skeleton
@@ -79,7 +79,7 @@ def tail_probability(
         1 - probability("confidence", confidence),
         usable_cores() if threads is None else whole_number("threads", threads),
     )
-    return problem.solve(epsilon)
+    return problem.solve(epsilon * TIE)
 
 
 class _Tail(NamedTuple):

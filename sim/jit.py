@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import caching
 from numba.core.ccallback import CFunc
 
 # NumPy's error model drops the tests for division by zero, which would keep loops from vectorising.
@@ -53,10 +53,17 @@ def _attach_cache(owner: Any, function: Callable[..., Any]) -> None:
         owner._cache = _SeparateFilesCache(function)
 
 
-class _SeparateFilesCache(FunctionCache):
+class _InUsersFolder(caching.CompileResultCacheImpl):
+    # Files beside the package would outlive its uninstalling, and the folder left would shadow the next install.
+    _locator_classes = (caching.UserProvidedCacheLocator, caching.UserWideCacheLocator, caching.InTreeCacheLocator)
+
+
+class _SeparateFilesCache(caching.FunctionCache):
+    _impl_class = _InUsersFolder
+
     def _index_key(self, sig: Any, codegen: Any) -> str:
         key = _digest(f"{sig} {codegen.magic_tuple()} {numba.__version__} {_sources(self._py_func.__module__)}")
-        self._cache_file = IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{key}", key)
+        self._cache_file = caching.IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{key}", key)
         return key
 
     def save_overload(self, sig: Any, data: Any) -> None:

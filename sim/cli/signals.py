@@ -9,9 +9,8 @@ from time import monotonic
 
 from sim.errors import RunError
 from sim.sweeps.disk import RESUME
-from sim.sweeps.progress import tell
+from sim.sweeps.progress import STOP_SIGNALS, tell
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _ECHO_SECONDS = 1.0  # a launcher may pass on a signal that the terminal has sent already
 _HINT_SECONDS = 3.0
 
@@ -42,7 +41,7 @@ def stop_on_signals() -> Iterator[Callable[[], None]]:
             raise KeyboardInterrupt
 
     in_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.signal(number, interrupt) for number in _SIGNALS if in_main_thread}
+    handlers = {number: signal.signal(number, interrupt) for number in STOP_SIGNALS if in_main_thread}
     try:
         yield check_stop
     except BaseException:

@@ -5,10 +5,11 @@ import logging
 import math
 import re
 import signal
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
 
 import dask.config
 import distributed
@@ -17,7 +18,7 @@ from sim.errors import InputError, RunError
 from sim.resources import usable_cores
 from sim.sweeps import servers
 from sim.sweeps.cluster_config import ClusterConfig
-from sim.sweeps.progress import tell
+from sim.sweeps.progress import STOP_SIGNALS, tell
 from sim.sweeps.watchdog import Cluster
 
 _CONNECT_SECONDS = 10
@@ -46,7 +47,8 @@ def _local(config: ClusterConfig) -> Iterator[Cluster]:
     security = servers.security(servers.new_credentials())
     shared = {"host": "127.0.0.1", "security": security}
     if config.processes:
-        options = {"worker_class": _ChildWorker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+        options = {"worker_class": servers.Worker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+        resource_tracker.ensure_running()  # now, because starting it unblocks Ctrl-C
         workers = {index: {"cls": distributed.Nanny, "options": shared | options} for index in range(cores)}
     else:
         workers = {0: {"cls": servers.Worker, "options": shared | {"nthreads": cores}}}
@@ -54,19 +56,41 @@ def _local(config: ClusterConfig) -> Iterator[Cluster]:
         servers.private_settings(),
         servers.one_blas_thread(),
         dask.config.set({"distributed.scheduler.worker-ttl": None}),  # a laptop may sleep
-        distributed.SpecCluster(workers, {"cls": servers.Scheduler, "options": shared}, security=security) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        ExitStack() as stack,
     ):
+        with _undisturbed_start():
+            scheduler = {"cls": servers.Scheduler, "options": shared}
+            cluster = stack.enter_context(distributed.SpecCluster(workers, scheduler, security=security))
+            client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         yield Cluster(client, slots=cores)
 
 
-class _ChildWorker(servers.Worker):
-    """Ctrl-C reaches the whole process group. The driver answers it, and closes its workers."""
+@contextmanager
+def _undisturbed_start() -> Iterator[None]:
+    """Put off a first signal, since dask cannot close a cluster that has half started.
 
-    def __init__(self, scheduler_ip: str, **options: Any) -> None:
-        for number in (signal.SIGINT, signal.SIGUSR1):
-            signal.signal(number, signal.SIG_IGN)
-        super().__init__(scheduler_ip, **options)
+    Ctrl-C reaches the whole process group, and only the driver should answer it. The threads and processes that
+    start here inherit the mask, so workers are deaf to it from their first import on.
+    """
+    held: list[int] = []
+
+    def hold(number: int, frame: object) -> None:
+        held.append(number)
+        signal.signal(number, handlers[signal.Signals(number)])
+
+    stops = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.getsignal(number) for number in stops}
+    for number in stops:
+        signal.signal(number, hold)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGUSR1))
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if held:
+            signal.raise_signal(held[0])
 
 
 @contextmanager

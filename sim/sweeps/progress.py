@@ -1,5 +1,6 @@
 """A progress bar on a terminal, and a few plain lines in a batch log."""
 
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,6 +9,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)  # each ends a run cleanly
 _FIRST_LINE_SECONDS, _LONGEST_SILENCE_SECONDS = 10.0, 600.0
 _UNITS = {"years": 365.25 * 86_400, "days": 86_400, "h": 3600, "min": 60}
 
@@ -18,6 +20,11 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{float(f'{seconds / length:.2g}'):,g} {unit}"
     return f"{max(1, round(seconds))} s"
+
+
+def counted(number: int, noun: str) -> str:
+    """Write "1 cell" or "2 cells"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def tell(text: str) -> None:

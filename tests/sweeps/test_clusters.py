@@ -29,7 +29,8 @@ def blas_threads(client):
         import scipy.linalg  # noqa: F401 (it has a BLAS of its own, which may be loaded only now)
         import threadpoolctl
 
-        return {library["num_threads"] for library in threadpoolctl.threadpool_info()}
+        # scikit-learn, if an earlier test loaded it, brings an OpenMP that no task uses.
+        return {library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"}
 
     return client.submit(on_worker, pure=False).result(120)
 
@@ -106,6 +107,21 @@ def test_worker_processes_leave_ctrl_c_to_the_driver(local):
     for pid in set(pids.values()) - {os.getpid()}:
         os.kill(pid, signal.SIGINT)
     assert local.client.run(lambda: time.sleep(0.2) or os.getpid()) == local.client.run(os.getpid) == pids
+
+
+def test_ctrl_c_while_worker_processes_start_is_one_message(tmp_path):
+    settings = ["skeletons=mlp:1", "activations=relu", "widths=1e8", "cluster.processes=true", "cluster.cores=1"]
+    command = [sys.executable, "-m", "sim", "run", *settings]
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as driver:
+        while len(driver.children()) < 2:  # multiprocessing's resource tracker, and then the worker
+            assert driver.poll() is None
+            time.sleep(0.02)
+        time.sleep(0.1)  # into the worker's imports
+        os.killpg(driver.pid, signal.SIGINT)
+        errors = driver.communicate(timeout=300)[1]
+    assert driver.returncode == 1
+    assert "Traceback" not in errors
+    assert errors.splitlines()[-1].startswith("skelsim: Stopped by SIGINT.")
 
 
 @pytest.fixture

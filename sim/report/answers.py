@@ -5,6 +5,7 @@ import pandas as pd
 import xarray as xr
 
 NETWORK = ["skeleton", "activation"]
+OUTCOMES = ["not met", "inconclusive", "met"]
 _QUESTION = [*NETWORK, "epsilon", "delta"]
 _TEST = ["width", "trials", "exceedances", "probability", "probability_low", "probability_high", "evidence"]
 
@@ -47,6 +48,12 @@ def answer_table(verdicts: pd.DataFrame, widths: xr.Dataset, hardest: xr.DataArr
 def asked(table: pd.DataFrame, epsilon: float, delta: float) -> pd.DataFrame:
     """Return the rows about one (ε, δ)."""
     return table[(table["epsilon"] == epsilon) & (table["delta"] == delta)]
+
+
+def in_practice(verdicts: pd.DataFrame) -> pd.Series:
+    """Say, by network and width, whether one (ε, δ) is met. The worst pair decides."""
+    outcomes = verdicts["in_practice"].astype(pd.CategoricalDtype(OUTCOMES, ordered=True))
+    return outcomes.groupby([verdicts[name] for name in (*NETWORK, "width")]).min()
 
 
 def violations(verdicts: pd.DataFrame) -> pd.Series:

@@ -80,7 +80,7 @@ def plot_tails(
             style.curve(ax, x, value, **look | {"markersize": 2.2}, label=f"r = {widths[cell]:,}")
     style.points(ax, *rare, color="black", marker="*", linestyle="none", label="importance\nsampling")
     if not falling.any():
-        style.note(ax, "no finite errors" if chosen else "no trials")
+        style.note(ax, "no tail to draw" if chosen else "no trials")
     style.legend(ax, "lower left")
     style.frame(ax, title=title(results, network, pair), xlabel="ε √r", ylabel="P(|error| > ε)")
 

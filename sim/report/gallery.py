@@ -91,7 +91,7 @@ def _draw(panels: Panels, possible: int, creator: str) -> Sheet:
     with PdfPages(document, metadata={"Creator": creator, "CreationDate": None}) as pages:
         for caption, plot_fn in panels.items():
             figure = Figure(_SIZE)
-            plot_fn(figure.add_axes((0.19, 0.16, 0.77, 0.755)))  # a layout engine would double the time
+            plot_fn(figure.add_axes((0.19, 0.16, 0.745, 0.755)))  # a layout engine would double the time
             pages.savefig(figure)
             figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
             images[caption] = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

@@ -15,6 +15,7 @@ from sim.report import wording
 from sim.report.answers import NETWORK, asked
 from sim.report.gallery import Sheet
 from sim.report.results import Results
+from sim.sweeps.progress import counted
 
 _MOST_ROWS = 3000  # in one table; the CSV files have no limit
 _OPEN_ROWS = 24  # a longer table starts folded or scrolls, so that the figures stay within reach
@@ -34,10 +35,10 @@ def page_html(results: Results, sheets: dict[str, Sheet], *, settings: str, fold
         generator=generator,
         name=Path(attributes["store"]).name,
         scope=[
-            wording.counted(len(results.networks), "network"),
-            wording.counted(cells.sizes["cell"], "cell"),
-            wording.counted(cells.sizes["pair"], "pair"),
-            wording.counted(cells["trials"].values.sum(), "trial"),
+            counted(len(results.networks), "network"),
+            counted(cells.sizes["cell"], "cell"),
+            counted(cells.sizes["pair"], "pair"),
+            counted(cells["trials"].values.sum(), "trial"),
         ],
         confidence=wording.confidence(results),
         target=wording.target(*results.target),
@@ -81,7 +82,7 @@ def _answers(results: Results) -> list[dict[str, Any]]:
             }
             for row in rows.itertuples()
         ]
-        size = wording.counted(len(rows), "network")
+        size = counted(len(rows), "network")
         tables.append({"target": wording.target(*target), "size": size, "rows": written, "notes": notes.lines()})
     return tables
 

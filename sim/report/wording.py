@@ -10,6 +10,7 @@ import pandas as pd
 from sim.estimate import Estimate, supported_digits
 from sim.report.answers import NETWORK, asked, violations
 from sim.report.results import Results
+from sim.sweeps.progress import counted
 
 NOTHING = "–"
 
@@ -75,11 +76,6 @@ def confidence(results: Results) -> str:
     return f"{100 * results.sweep.attrs['confidence']:.10g}%"
 
 
-def counted(number: int, noun: str) -> str:
-    """Write "1 cell" or "2 cells"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class Notes:
     """Numbers the distinct reasons in a table, so that each is spelt out once, below it."""
 
@@ -107,7 +103,7 @@ def verdict_cells(row: Any, notes: Notes) -> list[str]:
 
 def width_cells(row: Any) -> list[str]:
     """Write a row of `Results.answers`: the sharpest proved, predicted and measured widths, and the looseness."""
-    return [whole(row.sharpest_proved), rounded(np.ceil(np.maximum(row.predicted, 1))), measured(row), looseness(row)]
+    return [whole(row.sharpest_proved), rounded(_neurons(row.predicted)), measured(row), looseness(row)]
 
 
 def headlines(results: Results) -> list[tuple[str, str, str]]:
@@ -148,17 +144,23 @@ def _held(verdicts: pd.DataFrame) -> tuple[str, str]:
     claimed, promised = (column[column != "not applicable"] for column in (claimed, promised))
     outside = verdicts["theorem_width"].isna()
     sentences = [f"At its own width or above: {_tally(claimed)}."] if len(claimed) else []
+    networks = counted(_networks(verdicts), "network")
     if not len(claimed) and not outside.all():
         sentences.append("No swept width reaches the theorem's: add `theorem` to widths.")
+    elif unreached := _networks(verdicts[~outside]) - _networks(verdicts.loc[claimed.index]):
+        sentences.append(f"For {unreached:,} of {networks} no swept width reaches the theorem's.")
     if len(promised):
         sentences.append(f"For the ε that it promises at each swept width: {_tally(promised)}.")
-    if beyond := len(verdicts.loc[outside, NETWORK].drop_duplicates()):
-        networks = counted(len(verdicts[NETWORK].drop_duplicates()), "network")
+    if numerical := _networks(verdicts[verdicts["theorem_status"] == "numerical"]):
+        sentences.append(f"For {numerical:,} of {networks} its constants are numerical, not proved.")
+    if beyond := _networks(verdicts[outside]):
         sentences.append(f"For {beyond:,} of {networks} it gives no width at some ε: the table says why.")
     found = set(claimed) | set(promised)
     if "violated" in found:
         short, first = "No, it was violated", next(verdicts[violations(verdicts)].itertuples())
         sentences.insert(0, f"See {first.skeleton} with {first.activation} at width {first.width:,}.")
+    elif "confirmed" in found and "confirmed" not in set(claimed):
+        short = f"{'Too few trials' if len(claimed) else 'Not tested'} at your ε; yes at the ε that it promises"
     elif "confirmed" in found:
         short = "Yes, wherever the trials could tell" if "inconclusive" in found else "Yes, in every test"
     elif found:
@@ -166,6 +168,10 @@ def _held(verdicts: pd.DataFrame) -> tuple[str, str]:
     else:
         short = "It does not apply here" if outside.all() else "Not tested"
     return short, " ".join(sentences)
+
+
+def _networks(verdicts: pd.DataFrame) -> int:
+    return len(verdicts[NETWORK].drop_duplicates())
 
 
 def _tally(verdicts: pd.Series) -> str:
@@ -178,13 +184,13 @@ def _wide_enough(rows: pd.DataFrame, epsilon: float, delta: float) -> tuple[str,
     aim = f"to keep the hardest pair's error within {epsilon:g} in all but {100 * delta:.4g}% of random draws"
     found, rest = rows[rows["measured"].notna()], rows[rows["measured"].isna()]
     if found.empty:
-        predicted = np.ceil(rows["predicted"][np.isfinite(rows["predicted"])].clip(lower=1))
+        predicted = _neurons(rows["predicted"][np.isfinite(rows["predicted"])])
         guess = (
             f" First-order theory predicts {_span(map(rounded, predicted.agg(['min', 'max'])))}."
             if len(predicted)
             else ""
         )
-        return "Not measured", f"The swept widths and trials do not bracket the width needed {aim}.{guess}"
+        return _one_sided(rows), f"The swept widths and trials do not bracket the width needed {aim}.{guess}"
     ends = list(found.loc[[found["measured"].idxmin(), found["measured"].idxmax()]].itertuples())
     detail = f"Measured, {aim}: {_span(f'{measured(row)} for {row.skeleton} with {row.activation}' for row in ends)}."
     narrowest, widest = (rounded(row.measured, 2) for row in ends)
@@ -196,11 +202,25 @@ def _wide_enough(rows: pd.DataFrame, epsilon: float, delta: float) -> tuple[str,
     return f"About {_span([narrowest, widest])} neurons a node, where measured", detail
 
 
+def _one_sided(rows: pd.DataFrame) -> str:
+    """Say what the swept widths show of every network, where they bracket the width of none."""
+    if math.isfinite(enough := rows["bracket_high"].max(skipna=False)):
+        return f"At most {counted(int(enough), 'neuron')} a node"
+    if (too_few := rows["bracket_low"].min(skipna=False) - 1) > 0:
+        return f"Over {counted(int(too_few), 'neuron')} a node"
+    return "Not measured"
+
+
+def _neurons(predicted: Any) -> Any:
+    return np.ceil(np.maximum(predicted, 1))
+
+
 def _how_loose(rows: pd.DataFrame) -> tuple[str, str]:
     if rows["theorem_width"].isna().all():
         return "It gives no width here", "There is nothing to compare."
     basis = "measured" if np.isfinite(rows["looseness"]).any() else "predicted"
-    ratios, sharpest = (rows[name] / rows[basis] for name in ("theorem_width", "sharpest_proved"))
+    needed = rows["measured"] if basis == "measured" else _neurons(rows["predicted"])
+    ratios, sharpest = (rows[name] / needed for name in ("theorem_width", "sharpest_proved"))
     ratios, sharpest = (part[np.isfinite(part) & (part > 0)] for part in (ratios, sharpest))
     if ratios.empty:
         return "Not measured", "There is no measured or predicted width to compare with the theorem's."

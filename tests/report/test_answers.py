@@ -5,6 +5,7 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -13,7 +14,7 @@ from sim.cli.summary import print_summary
 from sim.cli.table import print_table
 from sim.mathematics.constants import Constants
 from sim.report import Results, wording
-from sim.report.answers import hardest_pairs
+from sim.report.answers import hardest_pairs, in_practice
 
 NEEDED = {"mlp:1": 946, "mlp:2": 2038}  # ReLU at ρ = 0.5, from an independent search with a standard error of 1.3%
 
@@ -128,3 +129,45 @@ def test_a_table_obeys_no_markup_and_cuts_no_number(capsys):
     text = capsys.readouterr().out
     assert "[red]\\x1b[2J" in text
     assert all(number in text for number in numbers)
+
+
+def test_the_terminal_says_at_which_widths_the_target_is_met(plain, capsys):
+    text = printed(plain, capsys)
+    assert "not met at met at" in text
+    assert "mlp:1 relu 64; 512 4,096; 7,488 mlp:2 relu 64; 512 4,096; 30,971" in text  # either side of NEEDED
+
+
+def test_the_worst_pair_decides_whether_a_width_is_enough():
+    found = ["met", "not met", "inconclusive", "not met", "met", "inconclusive", "met", "met"]
+    rows = pd.DataFrame({"skeleton": "s", "activation": "a", "width": np.repeat([1, 2, 3, 4], 2), "in_practice": found})
+    assert in_practice(rows).tolist() == ["not met", "not met", "inconclusive", "met"]
+
+
+def test_a_promised_epsilon_alone_is_no_plain_yes(plain):
+    _, answer, detail = wording.headlines(Results(plain.sweep.sel(width=[4096]), tables_only=True))[0]
+    assert answer == "Not tested at your ε; yes at the ε that it promises"
+    assert "4 confirmed" in detail
+
+
+def test_a_network_that_was_never_wide_enough_to_test_is_counted(plain):
+    detail = wording.headlines(Results(plain.sweep.sel(width=[64, 7488]), tables_only=True))[0][2]
+    assert "For 1 of 2 networks no swept width reaches the theorem's." in detail
+
+
+def test_numerical_constants_are_not_passed_off_as_proved(plain, make_store):
+    own = Results(make_store(skeletons=["mlp:1"], activations=["relu", "numpy:tanh"], widths=[64], trials=10))
+    assert "For 1 of 2 networks its constants are numerical" in wording.headlines(own)[0][2]
+    assert "numerical" not in wording.headlines(plain)[0][2]
+
+
+@pytest.mark.parametrize(("widths", "answer"), [([64, 512], "Over 512"), ([4096], "At most 4,096")])
+def test_widths_on_one_side_of_the_needed_one_still_answer(plain, widths, answer):
+    results = Results(plain.sweep.sel(width=widths), tables_only=True)
+    assert wording.headlines(results)[1][1] == f"{answer} neurons a node"
+
+
+def test_looseness_by_prediction_counts_whole_neurons(make_store):
+    results = Results(make_store(skeletons=["mlp:1"], activations=["tanh"], widths=[64], epsilons=[5], trials=100))
+    (row,) = results.answers.itertuples()
+    assert row.predicted < 0.5
+    assert wording.headlines(results)[2][1] == f"{row.theorem_width:.0f}×, by prediction"

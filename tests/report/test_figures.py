@@ -122,3 +122,8 @@ def test_drawing_changes_no_global_setting(plain, monkeypatch):
 def test_asking_for_what_the_sweep_lacks_names_the_cure(plain, plot_fn, options, message):
     with pytest.raises(sim.InputError, match=message):
         plot_fn(Figure().subplots(), plain, **options)
+
+
+def test_one_finite_error_is_not_called_infinite(make_store):
+    ax, _ = drawn(report.plot_tails, report.Results(make_store(skeletons=["mlp:1"], widths=[4], trials=1)))
+    assert [text.get_text() for text in ax.texts] == ["no tail to draw"]

@@ -17,7 +17,7 @@ from sim.sweeps.dataset import open_sweep
 from sim.sweeps.draft import with_stored_rhos
 from sim.sweeps.layout import Costs, check_resources
 from sim.sweeps.plan import Plan, plan_sweep, scratch_store, timed
-from sim.sweeps.progress import format_duration
+from sim.sweeps.progress import counted, format_duration
 from sim.sweeps.submit import check_job_size
 from sim.sweeps.tasks import cell_jobs
 
@@ -53,16 +53,12 @@ def _rows(sweep: Sweep, plan: Plan) -> list[tuple[str, str]]:
         ("disk", format_bytes(plan.total("bytes"))),
         (
             "memory",
-            f"{format_bytes(_PROCESS_BYTES + threads * task_bytes)} for a process of {_many(threads, 'thread')}",
+            f"{format_bytes(_PROCESS_BYTES + threads * task_bytes)} for a process of {counted(threads, 'thread')}",
         ),
         ("core-hours", f"{float(f'{plan.core_seconds / 3600:.2g}'):,g}"),
-        ("time", f"{format_duration(plan.sampling_seconds + around)} on {_many(plan.cores, 'core')}"),
+        ("time", f"{format_duration(plan.sampling_seconds + around)} on {counted(plan.cores, 'core')}"),
         ("", f"of which {format_duration(around)} to start, analyse and report"),
     ]
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _remarks(sweep: Sweep, plan: Plan) -> None:
@@ -75,8 +71,7 @@ def _remarks(sweep: Sweep, plan: Plan) -> None:
         say("That is over cluster.walltime: `skelsim run` renews its jobs, and `skelsim submit` must be repeated.")
     for seconds, cell in zip(plan.seconds, sweep.cells, strict=True):
         if len(sweep.cells) > 2 and seconds > plan.core_seconds / 2:
-            name = f"{cell.skeleton_label} with {cell.activation_label} at width {cell.width:,}"
-            say(f"About {seconds / plan.core_seconds:.0%} of the sampling is {name}.")
+            say(f"About {seconds / plan.core_seconds:.0%} of the sampling is {cell}.")
     try:
         check_resources(config, sweep.cells, plan.layouts)
         if config.cluster.kind in BATCH_KINDS:

@@ -24,7 +24,10 @@ def main(args: list[str], sweeps: list[Sweep] | None = None) -> int:
 
         serve_if_worker(configs[0].cluster)
     with stop_on_signals() as check_stop:
-        for sweep in [with_stored_rhos(sweep) for sweep in sweeps or map(build_sweep, configs)]:
+        jobs = [with_stored_rhos(sweep) for sweep in sweeps or map(build_sweep, configs)]
+        for number, sweep in enumerate(jobs, 1):
+            if len(jobs) > 1:
+                say(f"\nJob {number} of {len(jobs)}: {sweep.config.store}", bold=True, wrap=False)
             _run(sweep, shlex.join(["skelsim", "run", *rest]), prepare, share, check_stop)
     return 0
 

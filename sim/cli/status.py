@@ -50,7 +50,7 @@ def _print_summary(status: dict[str, Any]) -> None:
     done = sum(cell["complete"] for cell in status["cells"])
     say(
         f"{'Complete' if status['complete'] else 'Incomplete'}: {done:,} of {len(status['cells']):,} cells, "
-        f"{status['trials']:,} of {status['planned']:,} trials.",
+        f"{status['trials']:,} of {status['planned']:,} trials done.",
         bold=True,
     )
     if not status["verified"]:

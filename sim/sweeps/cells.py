@@ -36,6 +36,9 @@ class Cell:
     pairs: NDArray[np.float64]
     points: NDArray[np.float64] | None
 
+    def __str__(self) -> str:
+        return f"{self.skeleton_label} with {self.activation_label} at width {self.width:,}"
+
 
 @dataclass(frozen=True, eq=False)
 class Sweep:

@@ -12,7 +12,7 @@ from sim.sweeps.cells import Cell
 from sim.sweeps.config import Config
 from sim.sweeps.disk import require_disk
 from sim.sweeps.manifest import StoredCell
-from sim.sweeps.progress import format_duration
+from sim.sweeps.progress import counted, format_duration
 from sim.sweeps.store import sample_shapes
 from sim.sweeps.survey import Gap, Survey
 from sim.sweeps.zarr_files import SealedArray
@@ -97,15 +97,6 @@ class Costs:
         )
 
 
-def cell_layout(cell: Cell, config: Config) -> Layout:
-    """Return the cost of a whole cell in a new store."""
-    costs = Costs(cell, config.method, nodes=config.record_nodes)
-    stored = StoredCell("", cell.width, *costs.chunking(config.trials), config.trials, tail_trials=config.tail_trials)
-    survey = Survey(tails=list(config.epsilons) if config.tail_trials else [])
-    survey.add_untouched(stored, range(stored.chunks))
-    return costs.layout(stored, survey)
-
-
 def local_threads(config: Config) -> int:
     """Return the number of tasks that run at once on this machine."""
     return config.cluster.cores or usable_cores()
@@ -114,22 +105,22 @@ def local_threads(config: Config) -> int:
 def check_resources(config: Config, cells: Sequence[Cell], layouts: Sequence[Layout]) -> None:
     """Refuse work that cannot fit in memory or on disk, or that would hold this machine for over a day."""
 
-    def worst(cost: str) -> str:
+    def worst(cost: str) -> Cell:
         cell, _ = max(zip(cells, layouts, strict=True), key=lambda item: getattr(item[1], cost))
-        return f"{cell.skeleton_label} with {cell.activation_label} at width {cell.width:,}"
+        return cell
 
     if config.cluster.kind == "local":
         at_once = min(local_threads(config), sum(layout.chunks for layout in layouts))
         advice = "Use method=claim3, fewer points or smaller widths, or lower cluster.cores."
-        what = f"Sampling {worst('memory')}, on {at_once} core{'s' * (at_once != 1)},"
+        what = f"Sampling {worst('memory')}, on {counted(at_once, 'core')},"
         require_memory(at_once * max(layout.memory for layout in layouts), what, advice)
     require_disk(config.store, sum(layout.bytes for layout in layouts), sum(layout.files for layout in layouts))
     seconds = sum(layout.seconds for layout in layouts) / min(local_threads(config), usable_cores())
     if config.cluster.kind == "local" and seconds > LONG_SECONDS and not config.allow_long:
         raise InputError(
-            f"This sweep would take about {format_duration(seconds)} on this machine, and its longest cell is "
-            f"{worst('seconds')}. Lower the trials or widths (a larger ε lowers the theorem's), use a cluster, or add "
-            "allow_long=true to run it anyway."
+            f"By a rough model, this sweep would take about {format_duration(seconds)} on this machine, and its "
+            f"longest cell is {worst('seconds')}. Lower the trials or widths (a larger ε lowers the theorem's), use a "
+            "cluster, or add allow_long=true to run it anyway."
         )
 
 

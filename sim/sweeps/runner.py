@@ -13,7 +13,7 @@ from sim.sweeps.disk import RESUME, explained_failures
 from sim.sweeps.dispatch import Workers, cluster_workers, thread_workers
 from sim.sweeps.draft import Draft
 from sim.sweeps.layout import TASK_SECONDS, local_threads
-from sim.sweeps.progress import format_duration, progress, tell
+from sim.sweeps.progress import counted, format_duration, progress, tell
 from sim.sweeps.store import locked, read_manifest, remove_partial_files
 from sim.sweeps.survey import Survey, survey_cell
 from sim.sweeps.tasks import Recipe, batches, cell_jobs
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 FIRST_ROUND = 64
 _SLOW_TO_CHECK_BYTES = 2e9
+_WORTH_EXPLAINING_SECONDS = 600
 _SHORTEST_TASK_SECONDS = 0.1
 _TASKS_PER_SLOT_WANTED = 8  # a short run gets shorter tasks, so that its cores finish together
 
@@ -63,6 +64,8 @@ def run_sweep(
         trials = min(FIRST_ROUND, sweep.config.trials) if settled else sweep.config.trials
         draft, surveys = _start(sweep, trials, stack)
         draft.publish(command, theory)
+        if earlier := len(draft.manifest.cells) - len(draft.entries):
+            tell(f"{path.name} also holds {counted(earlier, 'cell')} of earlier runs, which the report covers too.")
         if not prepare:
             run = _Run(draft, cluster_workers, stack, check_stop)
             run.complete(surveys)
@@ -147,6 +150,9 @@ class _Run:
         self._announce(surveys, len(work), trials, seconds)
         if not work:
             return
+        if seconds > _WORTH_EXPLAINING_SECONDS and len(work) > 1:
+            longest, entry, _ = work[-1]
+            tell(f"About {longest.seconds / seconds:.0%} of that is {entry.cell}. The quickest cells come first.")
         if self.workers is None:
             self._compile()
             self.workers = self.stack.enter_context(self.open_workers(draft.sweep.config))
@@ -167,7 +173,8 @@ class _Run:
         local = config.cluster.kind == "local"
         cost = format_duration(seconds / local_threads(config)) if local else f"{format_duration(seconds)} of core time"
         tails = " and the tails" * any(survey.tails for survey in surveys)
-        tell(f"Drawing {trials:,} trials{tails} in {cells:,} of {len(surveys):,} cells: roughly {cost}.")
+        where = f"{cells:,} of {counted(len(surveys), 'cell')}"
+        tell(f"Drawing {counted(trials, 'trial')}{tails} in {where}: roughly {cost}.")
 
     def _compile(self) -> None:
         """Compile here, once, so that the workers find the code in memory or in the cache."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from folders import in_empty_folder  # noqa: F401
 from scipy.integrate import quad
 from sklearn.datasets import load_digits
 
@@ -13,11 +14,6 @@ import sim
 from sim.cli.main import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def relu_dual(rho):

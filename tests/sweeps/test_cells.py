@@ -1,17 +1,12 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import in_empty_folder, write  # noqa: F401
 
 import sim
 from sim.sweeps.cells import build_sweep
 from sim.sweeps.config import load_configs
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def sweep(*args):
@@ -20,11 +15,6 @@ def sweep(*args):
 
 def labels(built):
     return [(cell.skeleton_label, cell.activation_label, cell.width) for cell in built.cells]
-
-
-def write(name, text):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_text(text)
 
 
 def test_repeated_spellings_give_one_cell():

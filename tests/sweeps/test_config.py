@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from folders import in_empty_folder, write  # noqa: F401
 
 from sim import InputError
 from sim.resources import shipped_folder
@@ -12,20 +13,9 @@ from sim.sweeps.config import load_configs
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def load(*args):
     (config,) = load_configs([str(arg) for arg in args])
     return config
-
-
-def write(name, text):
-    Path(name).parent.mkdir(exist_ok=True)
-    Path(name).write_text(text, encoding="utf-8")
-    return name
 
 
 def test_overrides_as_documented(tmp_path):

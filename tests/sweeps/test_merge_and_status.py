@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from folders import in_empty_folder  # noqa: F401
 from small_stores import chunk_file, contents, flip_bit, run, small_chunks, sweep, written_at  # noqa: F401
 
 import sim
@@ -11,11 +12,6 @@ from sim.sweeps import layout, status
 from sim.sweeps.merge import Merged, merge_stores
 from sim.sweeps.runner import run_sweep
 from sim.sweeps.store import Store
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def test_a_merge_is_the_store_of_one_run_and_counts_no_trial_twice(capsys):
@@ -114,7 +110,7 @@ def test_status_shows_each_cell(capsys):
     assert main(["status", "a.zarr"]) == 0
     text = capsys.readouterr().out
     assert "74%, 1 damaged" in text
-    assert "Incomplete: 2 of 4 cells, 3,515 of 4,004 trials." in text
+    assert "Incomplete: 2 of 4 cells, 3,515 of 4,004 trials done." in text
 
 
 def test_status_of_a_large_store_goes_by_sizes_and_says_so(monkeypatch, capsys):

@@ -177,8 +177,7 @@ def test_a_long_sweep_can_be_allowed(store):
 
 def test_the_layout_predicts_the_files(store):
     asked = sweep(store, record_nodes="true", gram="true")
-    layouts = [layout.cell_layout(cell, asked.config) for cell in asked.cells]
-    assert draft.remaining(asked) == layouts
+    layouts = draft.remaining(asked)
     assert not store.exists()
     files = [path for path in run_sweep(asked).glob("*/[0-9]*/**/*") if path.is_file()]
     assert sum(each.files for each in layouts) == len(files)

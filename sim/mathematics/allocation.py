@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from sim.errors import InputError, whole_number
 from sim.mathematics.first_order import distinct_pairs, variance_terms
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, as_skeleton
 
 
 def allocate_widths(s: Skeleton, x: ArrayLike, budget: int) -> dict[str, int]:
@@ -15,7 +15,7 @@ def allocate_widths(s: Skeleton, x: ArrayLike, budget: int) -> dict[str, int]:
     diagonal entry. The result can be passed as the `width` of `sample_kernels` and `first_order`.
     """
     budget = whole_number("budget", budget, maximum=10**15)
-    if budget < len(s.nodes):
+    if budget < len(as_skeleton(s).nodes):
         raise InputError(f"A budget of {budget} neurons cannot give one to each of {len(s.nodes)} hidden nodes.")
     correlations, _ = distinct_pairs(s, x)
     costs = variance_terms(s, correlations[:, 1:] if correlations.shape[1] > 1 else correlations).mean(axis=1)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.errors import InputError, NotApplicable, positive, probability, unknown, whole_number
+from sim.errors import NotApplicable, positive, probability, unknown, whole_number
 from sim.mathematics.activation import Activation
 from sim.mathematics.constants import KINDS, Constants, Decency, decency
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, as_skeleton
 from sim.mathematics.suprema import derivative_bound
 
 COROLLARY17_C1 = 19
@@ -38,7 +38,7 @@ def theorem15_constants(s: Skeleton, epsilon: float, *, constants: str | Constan
     `constants` is "paper" (Lemma 13 for bounded activations, else "proved"), "proved" (sharper), "numerical"
     (sharpest; rests on maxima over a grid) or a `Constants` that is taken on trust.
     """
-    return _constants(s, positive("epsilon", epsilon), _checked(constants))
+    return _constants(as_skeleton(s), positive("epsilon", epsilon), _checked(constants))
 
 
 def theorem15_width(s: Skeleton, epsilon: float, delta: float, *, constants: str | Constants = "paper") -> int:
@@ -49,7 +49,7 @@ def theorem15_width(s: Skeleton, epsilon: float, delta: float, *, constants: str
 
 def theorem15_delta(s: Skeleton, width: int, epsilon: float, *, constants: str | Constants = "paper") -> float:
     """Return Theorem 15's bound on P(|κ_w - κ_S| > ε) at this width, at most 1."""
-    log_ratio = _log_ratio(s, positive("epsilon", epsilon), _checked(constants))
+    log_ratio = _log_ratio(as_skeleton(s), positive("epsilon", epsilon), _checked(constants))
     exponent = math.exp(min(_log_width(width) - 2 * log_ratio, 100.0)) / 2
     return min(1.0, 8 * s.size * math.exp(-exponent))
 
@@ -129,9 +129,7 @@ def _checked(constants: str | Constants) -> str | Constants:
 
 def _union(s: Skeleton, delta: float) -> float:
     """Return 2 log(8|S|/δ), the price of the union bound."""
-    if not isinstance(s, Skeleton):
-        raise InputError(f"Expected a skeleton, such as sim.mlp(3, 'relu'), not {s!r}.")
-    return 2 * (math.log(8 * s.size) - math.log(probability("delta", delta)))
+    return 2 * (math.log(8 * as_skeleton(s).size) - math.log(probability("delta", delta)))
 
 
 def _log_width(width: int) -> float:

@@ -7,7 +7,7 @@ uncorrelated with every other node's. Kernels are held as the (A, B, C) of `resp
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -17,10 +17,8 @@ from numpy.typing import ArrayLike
 from sim.errors import InputError, NotApplicable, positive, probability
 from sim.mathematics.points import as_pairs, as_points, input_kernels, pair_correlations
 from sim.mathematics.responses import Response, response
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
 from sim.resources import require_memory
-
-Width = int | Mapping[str, int] | Sequence[int]
 
 _K12 = np.array([1.0, -1.0, 0.0])
 _BLOCK_FLOATS = 2**22  # pairs are taken in blocks that need about this much room
@@ -40,7 +38,7 @@ def first_order(s: Skeleton, x: ArrayLike, width: Width) -> FirstOrder:
 
     `width` is one number, a sequence over the hidden nodes, or a mapping by name. The error is of order (depth/r)².
     """
-    widths = s.node_widths(width)
+    widths = as_skeleton(s).node_widths(width)
     correlations, entries = distinct_pairs(s, x)
     return _predict(s, correlations, widths, entries)
 
@@ -59,7 +57,7 @@ def predicted_width(s: Skeleton, x: ArrayLike, epsilon: float, delta: float) -> 
 
 def single_pair(s: Skeleton, x: ArrayLike) -> np.ndarray:
     """Return the correlation at each input of exactly two points."""
-    points = as_points(s, x)
+    points = as_points(as_skeleton(s), x)
     if len(points) != 2:
         raise InputError(f"x must be a pair of points, such as sim.pair(0.5), but it holds {len(points)}.")
     return pair_correlations(points[None])[:, 0]

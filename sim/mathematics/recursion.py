@@ -5,9 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from sim.errors import InputError
 from sim.mathematics.activation import Activation
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, as_skeleton
 
 Inputs = slice | np.ndarray
 
@@ -16,9 +15,7 @@ class Recursion:
     """A walk through a skeleton that holds only the kernels still to be read: at most `most_alive` at once."""
 
     def __init__(self, skeleton: Skeleton) -> None:
-        if not isinstance(skeleton, Skeleton):
-            raise InputError(f"Expected a skeleton, such as sim.mlp(3, 'relu'), not {str(skeleton)[:60]!r}.")
-        self.skeleton, first = skeleton, skeleton.inputs
+        self.skeleton, first = as_skeleton(skeleton), skeleton.inputs
         self._inputs = [_index([parent for parent in node.parents if parent < first]) for node in skeleton.nodes]
         self._hidden = [[parent - first for parent in node.parents if parent >= first] for node in skeleton.nodes]
         last_reader = {parent: index for index, parents in enumerate(self._hidden) for parent in parents}

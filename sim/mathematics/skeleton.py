@@ -5,7 +5,7 @@ import hashlib
 import numbers
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,6 +16,7 @@ from sim.mathematics.activations import activation as find_activation
 from sim.mathematics.typed import count, known_keys, listed, number
 
 ActivationSpec = str | Callable[..., Any] | Activation
+Width = int | Mapping[str, int] | Sequence[int]
 MAX_NODES = 2**20
 
 
@@ -86,9 +87,10 @@ class Skeleton:
         nodes = tuple(node if node.activation else Node(node.name, node.parents, filling) for node in self.nodes)
         return replace(self, nodes=nodes)
 
-    def node_widths(self, width: int | Mapping[str, int] | Sequence[int]) -> tuple[int, ...]:
+    def node_widths(self, width: Width) -> tuple[int, ...]:
         """Return each hidden node's width, from one width for all, a mapping by name or a sequence in order."""
-        if isinstance(width, int | str) or not hasattr(width, "__len__"):
+        width = _plain(width)
+        if isinstance(width, int | str | Set) or not hasattr(width, "__len__"):
             return (whole_number("width", width),) * len(self.nodes)
         if isinstance(width, Mapping):
             names = dict.fromkeys(node.name for node in self.nodes)
@@ -135,6 +137,21 @@ class Skeleton:
         index = {name: position for position, name in enumerate(input_names + order)}
         nodes = (Node(name, tuple(sorted(index[p] for p in parents[name])), activations[name]) for name in order)
         return cls(inputs, read_bias(fields.get("bias", 0.0)), tuple(nodes), grid)
+
+
+def as_skeleton(s: object) -> Skeleton:
+    """Return `s`, which must be a skeleton."""
+    if not isinstance(s, Skeleton):
+        cure = " Read a spec with sim.skeleton(spec)." if isinstance(s, str | Mapping) else ""
+        raise InputError(f"Expected a skeleton, such as sim.mlp(3, 'relu'), not {str(s)[:60]!r}.{cure}")
+    return s
+
+
+def _plain(width: Any) -> Any:
+    """Return an array of no dimensions as its number, and a pandas Series labelled by node as a mapping."""
+    if getattr(width, "ndim", None) == 0:
+        return width.item()
+    return dict(width) if hasattr(width, "keys") and any(isinstance(key, str) for key in dict(width)) else width
 
 
 def read_bias(value: object) -> float:

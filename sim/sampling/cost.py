@@ -1,11 +1,7 @@
 """What a trial costs. The model is fixed, the same on every machine, because it decides how trials are chunked."""
 
-from collections.abc import Mapping, Sequence
-
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, Width
 from sim.sampling.slots import assign_slots
-
-Width = int | Mapping[str, int] | Sequence[int]
 
 MAX_NEURONS = 10**15  # in one network
 FEW_POINTS = 12  # above this many, BLAS beats one trial a lane

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from sim.errors import InputError, unknown, whole_number
 from sim.mathematics.points import as_pairs, as_points, input_kernels, pair_correlations
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
 from sim.resources import require_memory, usable_cores
-from sim.sampling.cost import MAX_NEURONS, Width, trial_seconds, working_bytes
+from sim.sampling.cost import MAX_NEURONS, trial_seconds, working_bytes
 from sim.sampling.streams import stream_key
 from sim.sampling.weights import Networks
 
@@ -60,7 +60,7 @@ def sample_kernels(
 
     An entry that overflows float64 is +inf. No entry is NaN.
     """
-    points = as_points(s, x)
+    points = as_points(as_skeleton(s), x)
     m = len(points)
 
     def sampler(widths: tuple[int, ...]) -> "Claim3 | Networks":
@@ -88,7 +88,7 @@ def sample_pairs(
     `pairs` has shape (P, 2, n, d), such as ``[sim.pair(rho) for rho in rhos]``. The pairs share their normals, which
     makes each further pair cheap. Each pair's law is exact, but pairs are neither independent nor one network's.
     """
-    checked = as_pairs(s, pairs)
+    checked = as_pairs(as_skeleton(s), pairs)
     count = len(checked)
 
     def sampler(widths: tuple[int, ...]) -> "Claim3 | Networks":

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from sim.errors import whole_number
 from sim.mathematics.points import as_points
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
 from sim.resources import require_memory
-from sim.sampling.cost import Width, working_bytes
+from sim.sampling.cost import working_bytes
 from sim.sampling.streams import stream_key
 
 
@@ -20,7 +20,7 @@ def network_features(s: Skeleton, x: ArrayLike, width: Width, seed: int = 0, tri
     The weights depend on the seed and the trial but not on the points, so two calls evaluate the same network. Its
     Gram matrix is that trial of ``sample_kernels(..., method="weights")``.
     """
-    points, widths = as_points(s, x), s.node_widths(width)
+    points, widths = as_points(as_skeleton(s), x), s.node_widths(width)
     needed = working_bytes(s, widths, points=len(points), method="weights")
     require_memory(needed, "A network with explicit weights", "Use a smaller width or fewer points.")
     key = stream_key(s, widths, seed)

@@ -3,7 +3,10 @@ import math
 import pickle
 import random
 
+import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 
 import sim
 from sim.mathematics.families import named_skeleton
@@ -82,9 +85,38 @@ def test_node_widths():
         ([1, 2], "2 widths"),
         ({"a": 1}, "'b'"),
         ({"ot": 1}, "'out'"),
+        ({4, 3, 2, 1}, "whole"),
     ]:
         with pytest.raises(sim.InputError, match=message):
             skeleton.node_widths(width)
+
+
+def test_widths_from_arrays_and_labelled_series():
+    skeleton = sim.skeleton(BRANCHING)
+    assert skeleton.node_widths(np.array(5)) == skeleton.node_widths(xr.DataArray(5)) == (5,) * 4
+    assert skeleton.node_widths(pd.Series({"out": 4, "a": 1, "c": 3, "b": 2})) == (1, 2, 3, 4)
+    assert skeleton.node_widths(pd.Series([1, 2, 3, 4])) == (1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("wrong", ["mlp:2", sim.pair(0.5)], ids=["spec", "points"])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("sample_kernels", (sim.pair(0.5), 8, 2)),
+        ("sample_pairs", ([sim.pair(0.5)], 8, 2)),
+        ("network_features", (sim.pair(0.5), 8)),
+        ("first_order", (sim.pair(0.5), 8)),
+        ("allocate_widths", (sim.pair(0.5), 8)),
+        ("predicted_width", (sim.pair(0.5), 0.1, 0.1)),
+        ("needed_width", (sim.pair(0.5), 0.1, 0.1)),
+        ("tail_probability", (sim.pair(0.5), 8, 0.1)),
+        ("theorem15_delta", (8, 0.1)),
+        ("theorem15_constants", (0.1,)),
+    ],
+)
+def test_something_else_in_place_of_a_skeleton_is_named(name, arguments, wrong):
+    with pytest.raises(sim.InputError, match="Expected a skeleton"):
+        getattr(sim, name)(wrong, *arguments)
 
 
 def test_the_families_have_the_stated_edges():

@@ -12,14 +12,15 @@ from scipy import special
 from sim.errors import positive, probability, whole_number
 from sim.estimate import Estimate
 from sim.mathematics.exact import TIE, exact_kernel
-from sim.mathematics.first_order import Width, single_pair
+from sim.mathematics.first_order import single_pair
 from sim.mathematics.points import as_points
-from sim.mathematics.skeleton import Skeleton
+from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
 from sim.mathematics.suprema import growth_rate, product_range
 from sim.resources import usable_cores
 from sim.sampling.kernels import sample_pairs
 from sim.sampling.streams import stream_key
 from sim.sampling.tails_linear import Fluctuations
+from sim.sampling.tails_rivals import chance_of_dead_input, has_rival
 from sim.sampling.tails_tilt import Network, Path
 
 FEWEST_EFFECTIVE = 50
@@ -27,6 +28,7 @@ SADDLEPOINT_WIDTH = 2**14
 _LEAST_EFFICIENCY = 0.015  # a tilt that wastes more trials than this fits badly, and more trials would not mend it
 _LARGEST_SOFTNESS = 0.5
 _MOST_STARVED = 0.1
+_MOST_DEAD = 0.02  # the share of the estimate that dead layers, which no tilt finds, might add
 _LARGEST_NEGLECT = 0.05  # the saddlepoint method is used only where the terms it drops are smaller than this
 _MOST_NEURONS = 10**7  # in one trial, for the methods that draw each of them
 _COUNTED_NEURONS = 10**5  # counting may draw this many neurons for each trial that was asked for
@@ -36,6 +38,7 @@ _COMMON_RATE = 2.0  # likelier events are simply counted
 _RETREAT_RATE = 30.0  # where a bound is sought when there is no estimate
 _NEGLIGIBLE_RATE = 20.0  # a tail this far behind the other is left out
 _UNDERFLOW_RATE = 2000.0
+_SEVERAL_WAYS = "The network can reach this deviation in several ways, and one tilt misses some."
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def tail_probability(
 
     The result depends on the seed, never on `threads`.
     """
-    widths, epsilon = s.node_widths(width), positive("epsilon", epsilon)
+    widths, epsilon = as_skeleton(s).node_widths(width), positive("epsilon", epsilon)
     problem = _Problem(
         Network(s, np.array(widths, float), single_pair(s, x)),
         as_points(s, x),
@@ -99,7 +102,7 @@ def _misfit(models: list[Fluctuations], *, fixed_z: bool) -> str:
         if fixed_z and model.terms.starved.max() > _MOST_STARVED:
             return "The tilt that reaches this deviation never draws neurons that some networks need to get there."
         if model.softness(fixed_z=fixed_z) > _LARGEST_SOFTNESS:
-            return "The network can reach this deviation in several ways, and one tilt misses some."
+            return _SEVERAL_WAYS
     return ""
 
 
@@ -182,7 +185,18 @@ class _Problem:
         for side, path, trials in tails:
             kernels, log_weights = tilted_trials(self.network, path, side, trials, self.key, self.threads)
             estimates.append(np.where(side * (kernels - self.kappa) <= epsilon, -np.inf, log_weights))
-        return self._combined(estimates, "importance sampling", 0.0), rate
+        found = self._combined(estimates, "importance sampling", 0.0)
+        if not found.reason and (why := self._missed_way(tails, epsilon, found.value)):
+            return _no_estimate(why, found.effective_samples), rate
+        return found, rate
+
+    def _missed_way(self, tails: list[_Tail], epsilon: float, value: float) -> str:
+        """Say why an estimate that looks sound may be far too small, if it may."""
+        dead = chance_of_dead_input(self.network.skeleton, self.network.widths, of_output=abs(self.kappa) > epsilon)
+        if dead > _MOST_DEAD * value:
+            return "A layer dies too often to neglect, and no tilt finds that."
+        deviations = {side: side * epsilon for side in self._sides(epsilon)}
+        return _SEVERAL_WAYS if has_rival(self.network, {tail.side: tail.path for tail in tails}, deviations) else ""
 
     def _saddlepoint(self, tails: list[_Tail], models: list[Fluctuations], epsilon: float) -> TailEstimate | None:
         """Return the estimate with its interval widened by what the method neglects, unless that is too much."""

@@ -19,7 +19,7 @@ from sim.mathematics.skeleton import Skeleton
 SECTORS = 64
 _RING_ENDS = np.array([0.0, 1.5, 3.0, 4.5, 6.0, 8.0, 10.5, 14.0, 19.0])  # eight rings between each two
 _FEWEST_SECTORS = 6
-_K12 = np.array([1.0, -1.0])
+K12 = np.array([1.0, -1.0])
 _PASSES = 40
 
 
@@ -112,7 +112,7 @@ class Network:
         """Run the tilted recursion. Relative tilts are in units of each node's A + B, which keeps it stable."""
         s = self.skeleton
         halves = np.empty((s.size, 2))
-        halves[: s.inputs] = (1 + self.correlations[:, None] * _K12) / 2
+        halves[: s.inputs] = (1 + self.correlations[:, None] * K12) / 2
         sigmas, tilts, rate = np.ones_like(tilts), tilts.copy(), 0.0
         for index, node in enumerate(s.nodes):
             sigmas[index] = (1 - s.bias) / len(node.parents) * halves[list(node.parents)].sum(axis=0) + [s.bias, 0.0]
@@ -122,22 +122,26 @@ class Network:
             cells = self.cells(index, sigmas[index], tilts[index])
             halves[s.inputs + index] = cells.mean
             rate += self.widths[index] * cells.divergence()
-        return Path(sigmas, tilts, float(halves[-1] @ _K12), rate)
+        return Path(sigmas, tilts, float(halves[-1] @ K12), rate)
 
     def likeliest(self, deviation: float) -> Path | None:
         """Return the path of least rate that ends `deviation` from the limit, or None if none is found."""
         with np.errstate(all="ignore"):
-            tilts, spread = self._improved(self.limit, _K12)
-            best = self._aimed(self.limit, tilts * deviation * self.widths[-1] / spread, deviation)
-            step = 1.0
-            for _ in range(_PASSES):
-                if best is None:
-                    return None
-                tilts, excess = self._improved(best, best.tilts[-1])
-                if excess < 0.01 or (best.rate > 2000 and excess < 1e-3 * best.rate) or step < 0.01:
-                    break
-                trial = self._aimed(best, best.tilts + step * (tilts - best.tilts), deviation)
-                best, step = (trial, step) if trial is not None and trial.rate < best.rate else (best, step / 2)
+            tilts, spread = self._improved(self.limit, K12)
+            start = self.aimed(self.limit, tilts * deviation * self.widths[-1] / spread, deviation)
+            return self.descend(start, deviation)
+
+    def descend(self, best: Path | None, deviation: float) -> Path | None:
+        """Lower the rate of a path that ends `deviation` from the limit, as far as the nearest minimum."""
+        step = 1.0
+        for _ in range(_PASSES):
+            if best is None:
+                return None
+            tilts, excess = self._improved(best, best.tilts[-1])
+            if excess < 0.01 or (best.rate > 2000 and excess < 1e-3 * best.rate) or step < 0.01:
+                break
+            trial = self.aimed(best, best.tilts + step * (tilts - best.tilts), deviation)
+            best, step = (trial, step) if trial is not None and trial.rate < best.rate else (best, step / 2)
         return best
 
     def _improved(self, path: Path, output_tilt: np.ndarray) -> tuple[np.ndarray, float]:
@@ -161,7 +165,7 @@ class Network:
             pulls[list(parents)] += (1 - s.bias) / len(parents) * width * slope
         return pulls[s.inputs :] / self.widths[:, None], excess
 
-    def _aimed(self, near: Path, tilts: np.ndarray, deviation: float) -> Path | None:
+    def aimed(self, near: Path, tilts: np.ndarray, deviation: float) -> Path | None:
         """Scale the tilts until the path ends on the threshold, by the secant method in logarithms, in a bracket."""
         shape = tilts * near.sigmas.sum(axis=1, keepdims=True)
         if not np.isfinite(shape).all():

@@ -197,6 +197,32 @@ def test_no_estimate_comes_with_a_reason_and_a_bound(s, width, epsilon, trials, 
     assert found.low == 0 < found.high <= at_most
 
 
+def chain(*activations):
+    nodes = {f"h{k}": {"in": [f"h{k - 1}" if k else "x0"], "activation": name} for k, name in enumerate(activations)}
+    return sim.Skeleton.from_dict({"nodes": nodes})
+
+
+def test_a_dead_layer_below_a_step_is_not_missed():
+    # The error exceeds 0.9 if any of the ten layers has no neuron firing, or if all of the last one's fire.
+    assert agrees(sim.tail_probability(sim.mlp(10, "step"), sim.pair(1), 16, 0.9, trials=2000), 11 / 2**16)
+    found = sim.tail_probability(chain("relu", "step"), sim.pair(1), [24, 1000], 0.2, trials=3000)
+    assert found.low <= 2**-24 <= found.high
+
+
+@pytest.mark.parametrize(
+    ("s", "rho", "width", "epsilon"),
+    [
+        (chain("tanh", "identity", "sin:2"), 0.9, 24, 0.839),
+        (chain("step", "relu"), -1, [13, 300], 0.3),  # one of the two points dies
+    ],
+)
+def test_a_second_distant_way_to_the_deviation_is_not_missed(s, rho, width, epsilon):
+    x = sim.pair(rho)
+    found = sim.tail_probability(s, x, width, epsilon, trials=3000)
+    truth, error = counted(s, x, width, epsilon, 10**6)
+    assert found.low * math.exp(-Z * error) <= truth <= found.high * math.exp(Z * error)
+
+
 def test_the_result_depends_on_the_seed_alone():
     def run(**options):
         return sim.tail_probability(sim.mlp(2, "tanh"), sim.pair(0.5), 3000, 0.1, trials=3001, **options)

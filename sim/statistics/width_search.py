@@ -20,6 +20,7 @@ from sim.statistics.crossing import Crossing, Search
 
 DEFAULT_BUDGET = 60.0
 _SCORING_SECONDS = 1e-8
+_START_PER_LAYER = 8  # narrower networks collapse, and so meet a large ε that wider ones miss
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _first_guess(s: Skeleton, x: ArrayLike, epsilon: float, delta: float) -> flo
         guess = predicted_width(s, x, epsilon, delta)
     except NotApplicable:
         guess = math.nan
-    return guess if math.isfinite(guess) else 1 / epsilon / epsilon
+    return max(guess if math.isfinite(guess) else 1 / epsilon / epsilon, _START_PER_LAYER * s.depth)
 
 
 def _largest_jump(output: Activation) -> float:

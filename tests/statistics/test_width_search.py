@@ -70,6 +70,19 @@ def test_one_neuron_can_suffice(name, rho, epsilon):
     assert str(sim.needed_width(sim.mlp(1, name), sim.pair(rho), epsilon, 0.05)) == "1 [1, 1]"
 
 
+@pytest.mark.parametrize(("depth", "epsilon", "delta"), [(20, 10, 0.01), (10, 5, 0.02)])
+def test_collapsed_networks_do_not_count_when_wider_ones_fail(depth, epsilon, delta):
+    rng = np.random.default_rng(0)
+
+    def fails(width):
+        return np.mean(exact_laws.relu_diagonal(rng, width, depth, 100_000) > 1 + epsilon) > delta
+
+    found = sim.needed_width(sim.mlp(depth, "relu"), sim.pair(1), epsilon, delta, precision=0.1)
+    assert not fails(2)
+    assert fails(math.ceil(0.75 * found.low))
+    assert not fails(math.ceil(1.25 * found.high))
+
+
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.1, 1e-12), (1e-200, 1e-300)])
 def test_a_tiny_delta_is_declined_without_sampling(epsilon, delta):
     found = sim.needed_width(sim.mlp(3, "relu"), sim.pair(0.5), epsilon, delta)

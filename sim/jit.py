@@ -19,6 +19,7 @@ from numba.core.ccallback import CFunc
 
 # NumPy's error model drops the tests for division by zero, which would keep loops from vectorising.
 _FLAGS: dict[str, Any] = {"error_model": "numpy", "nogil": True}
+_LOCATORS: list[Any] = [caching.UserProvidedCacheLocator, caching.UserWideCacheLocator, caching.InTreeCacheLocator]
 _INNER: dict[str, Any] = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
@@ -55,7 +56,7 @@ def _attach_cache(owner: Any, function: Callable[..., Any]) -> None:
 
 class _InUsersFolder(caching.CompileResultCacheImpl):
     # Files beside the package would outlive its uninstalling, and the folder left would shadow the next install.
-    _locator_classes = (caching.UserProvidedCacheLocator, caching.UserWideCacheLocator, caching.InTreeCacheLocator)
+    _locator_classes = _LOCATORS
 
 
 class _SeparateFilesCache(caching.FunctionCache):

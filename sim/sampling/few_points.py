@@ -94,7 +94,13 @@ def _unit(variance: Any, homogeneous: Any) -> Any:
 
 @lanewise
 def _inverse_pivot(residual: Any, variance: Any) -> Any:
-    return np.where(residual <= _RANK_TOLERANCE * variance, 0.0, 1.0 / np.sqrt(residual))
+    return np.where(residual > _RANK_TOLERANCE * variance, 1.0 / np.sqrt(residual), 0.0)
+
+
+@lanewise
+def _over_pivot(residual: Any, inverse_pivot: Any) -> Any:
+    """A point that overflowed has no pivot, and its NaN must not reach the other points."""
+    return np.where(inverse_pivot > 0.0, residual * inverse_pivot, 0.0)
 
 
 @lanewise
@@ -130,7 +136,7 @@ def _factorise(reach: np.ndarray, starts: np.ndarray, homogeneous: float, work: 
                 residual = _minus_product(residual, load(factor, start + earlier), load(factor, other + earlier))
             if column == last:
                 store(work.inverse_pivots, last, _inverse_pivot(residual, variance))
-            entry = _times(residual, load(work.inverse_pivots, column))
+            entry = _over_pivot(residual, load(work.inverse_pivots, column))
             store(factor, start + column, entry)
             store(work.rounded_factor, start + column, _times(entry, inverse_unit))
 

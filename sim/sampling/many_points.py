@@ -134,13 +134,15 @@ def _at(array: np.ndarray, index: int) -> np.intp:
 
 @inner
 def _correlations(work: _Work) -> None:
+    """Scale Σ to a unit diagonal. A point that is dead or has overflowed is independent of the others."""
     m, inverse = len(work.factor), work.scratch
     for row in range(m):
         deviation = work.deviations[row] = np.sqrt(work.sigma[row * m + row])
         inverse[row] = 1 / deviation if deviation > 0 else 0.0
         source, target = work.sigma[row * m :], work.factor[row]
         for column in range(row):
-            target[column] = source[column] * inverse[row] * inverse[column]
+            correlation = source[column] * inverse[row] * inverse[column]
+            target[column] = correlation if correlation == correlation else 0.0
         target[row] = 1.0
         work.order[row] = row + 1
 
@@ -205,7 +207,7 @@ def _finish(wiring: Wiring, node: int, work: _Work) -> bool:
     m, kernel, units, suspect = len(work.factor), work.slots[wiring.slot[node]], work.scratch, False
     for row in range(m):
         point, sums = work.order[row], work.sums[row * m :]
-        units[row] = work.deviations[point] if wiring.homogeneous[node] else 1.0
+        units[row] = work.deviations[point] if wiring.homogeneous[node] or not work.deviations[point] < np.inf else 1.0
         for column in range(row + 1):
             other = work.order[column]
             kernel[max(point, other) * m + min(point, other)] = (
@@ -230,31 +232,28 @@ def _sample(
     out: np.ndarray,
     status: np.ndarray,
 ) -> None:
-    nodes, m = len(wiring.slot), len(work.factor)
+    nodes = len(wiring.slot)
     for trial in range(len(trials)):
         for lane in range(LANES):
             work.lane_trials[lane] = trials[trial]
         start_streams(work.state, key, work.lane_trials, work.lane_strands)
-        lost, status[trial] = False, STANDS
+        status[trial] = STANDS
         for node in range(nodes):
             parents_mean(wiring, node, constants, work.slots, work.sigma, len(work.sigma) // LANES)
-            for point in range(m):
-                lost |= not work.sigma[point * (m + 1)] < np.inf
-            if not lost:
-                sampled = wiring.first_parent[node + 1] > wiring.first_parent[node]
-                rank = _factorise(work, sampled and work.neurons.itemsize == 4, wiring.homogeneous[node])
-                if rank < 0:
-                    status[trial] = max(status[trial], NEEDS_DOUBLE_SUMS)
-                    break
-                for done in range(0, wiring.width[node], block):
-                    if work.cancelled[0]:
-                        return
-                    _add_block(work, rank, min(block, wiring.width[node] - done), code[node])
-                if _finish(wiring, node, work):
-                    status[trial] = NEEDS_FULL_RANGE
+            sampled = wiring.first_parent[node + 1] > wiring.first_parent[node]
+            rank = _factorise(work, sampled and work.neurons.itemsize == 4, wiring.homogeneous[node])
+            if rank < 0:
+                status[trial] = max(status[trial], NEEDS_DOUBLE_SUMS)
+                break
+            for done in range(0, wiring.width[node], block):
+                if work.cancelled[0]:
+                    return
+                _add_block(work, rank, min(block, wiring.width[node] - done), code[node])
+            if _finish(wiring, node, work):
+                status[trial] = NEEDS_FULL_RANGE
             kept = node - nodes + out.shape[1]
             if kept >= 0:
                 kernel, target = work.slots[wiring.slot[node]], out[trial, kept]
                 for position in range(len(wanted)):
                     value = kernel[wanted[position]]
-                    target[position] = value if abs(value) < np.inf and not lost else np.inf
+                    target[position] = value if abs(value) < np.inf else np.inf

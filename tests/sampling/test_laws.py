@@ -167,3 +167,14 @@ def test_wide_layers_count_every_neuron_once(points, width, rng):
     assert same_law(counts.round(), rng.binomial(width, laws.both_fire(RHO), 100_000))
     ones = sample(sim.mlp(1, "hermite:0"), sim.pair(RHO), width, 3)
     assert np.allclose(ones, 1, rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("m", [2, 6, 20])
+def test_a_point_that_overflows_leaves_the_others_their_law(m):
+    s, points = sim.mlp(12, "hermite:3"), np.eye(m)
+    alone = sim.sample_kernels(s, points[:1], 16, 1500, seed=1)[:, 0, 0]
+    kernels = sim.sample_kernels(s, points, 16, 1500)
+    lost = np.isinf(kernels.diagonal(axis1=1, axis2=2))
+    assert 0.1 < np.isinf(alone).mean() < 0.9
+    assert same_law(np.log1p(alone), np.log1p(kernels[:, -1, -1]))
+    assert np.isfinite(kernels[~(lost[:, :, None] | lost[:, None])]).all()

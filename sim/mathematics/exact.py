@@ -18,7 +18,6 @@ from sim.mathematics.recursion import Inputs, Recursion
 from sim.mathematics.skeleton import Skeleton
 from sim.resources import require_memory
 
-TIE = 1 + 1e-9  # step's lattice can put an error exactly on ε, and rounding must not make that an exceedance
 _ROWS, _COLUMNS = 64, 512
 _WORKING_ENTRIES = 2**23  # the tiles of all the nodes that are needed at once
 _SMALLEST_TILE = 1024  # any smaller, and Python's overhead is most of the time

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_ssize_t)
 _SCALAR_SECONDS, _PYTHON_SECONDS = 1.5e-8, 5e-7  # a value, in scalar code or NumPy, and in a Python loop
 _PROBE_POINTS = 4096
+_MOST_LEVELS = 64
 _SYSTEMATIC_LIMIT = 3e-7  # on the relative error of E σ²
 _NOISE_LIMIT = 2e-6  # on the root-mean-square error of σ, relative to its norm
 
@@ -60,13 +61,22 @@ def machine_code(activation: "Activation", dtype: np.dtype) -> Any:
 @functools.cache
 def extra_seconds(activation: "Activation") -> float:
     """Return roughly how much longer one value takes than it would in vector code."""
-    if code := machine_code(activation, np.dtype(np.float32)):
+    if not has_inexact_levels(activation) and (code := machine_code(activation, np.dtype(np.float32))):
         return code.seconds
     try:
         (activation.source or activation.function)(np.array([-1.0, 1.0]))
     except Exception:  # it takes one number at a time
         return _PYTHON_SECONDS
     return _SCALAR_SECONDS
+
+
+@functools.cache
+def has_inexact_levels(activation: "Activation") -> bool:
+    """Say whether this is a step whose heights float32 would not multiply exactly, which moves κ_w off its lattice."""
+    if activation.continuous:
+        return False
+    levels = np.unique(activation.function(np.linspace(-4, 4, _PROBE_POINTS)))
+    return len(levels) <= _MOST_LEVELS and bool(np.any(np.frexp(levels)[0] * 2**8 % 1))
 
 
 def _vector_code(activation: "Activation", dtype: np.dtype) -> CFunc:

@@ -7,7 +7,7 @@ This module picks the compiled sampler and its precision.
 import numpy as np
 
 from sim.mathematics.skeleton import Skeleton
-from sim.sampling.activation_code import entry_points
+from sim.sampling.activation_code import entry_points, has_inexact_levels
 from sim.sampling.cost import FEW_POINTS
 from sim.sampling.few_points import FewPoints
 from sim.sampling.many_points import ManyPoints
@@ -56,6 +56,9 @@ class Claim3:
         A trial for which float32 was not enough is redone on the same normals. Up to the node that raised the doubt it
         is the same trial, so the choice of which to redo does not change the law.
         """
+        if has_inexact_levels(self.activations[-1]):
+            self.run(key, trials, out, _DOUBLE, full_range=True)
+            return
         status = self.run(key, trials, out, self.dtype, full_range=False)
         for need in (NEEDS_DOUBLE_SUMS, NEEDS_FULL_RANGE):
             if (redo := status == need).any():

@@ -11,7 +11,7 @@ from scipy import special
 
 from sim.errors import positive, probability, whole_number
 from sim.estimate import Estimate
-from sim.mathematics.exact import TIE, exact_kernel
+from sim.mathematics.exact import exact_kernel
 from sim.mathematics.first_order import single_pair
 from sim.mathematics.points import as_points
 from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
@@ -27,6 +27,7 @@ FEWEST_EFFECTIVE = 50
 SADDLEPOINT_WIDTH = 2**14
 _LEAST_EFFICIENCY = 0.015  # a tilt that wastes more trials than this fits badly, and more trials would not mend it
 _LARGEST_SOFTNESS = 0.5
+_FLOAT32_TIE = 1 + 1e-5  # a step's lattice can put an error exactly on ε, and rounding must not make it exceed ε
 _MOST_STARVED = 0.1
 _MOST_DEAD = 0.02  # the share of the estimate that dead layers, which no tilt finds, might add
 _LARGEST_NEGLECT = 0.05  # the saddlepoint method is used only where the terms it drops are smaller than this
@@ -82,7 +83,7 @@ def tail_probability(
         1 - probability("confidence", confidence),
         usable_cores() if threads is None else whole_number("threads", threads),
     )
-    return problem.solve(epsilon * TIE)
+    return problem.solve(epsilon if s.activations[-1].continuous else epsilon * _FLOAT32_TIE)
 
 
 class _Tail(NamedTuple):

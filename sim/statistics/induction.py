@@ -7,7 +7,7 @@ import xarray as xr
 
 from sim.errors import InputError
 from sim.mathematics.constants import Constants
-from sim.mathematics.exact import TIE
+from sim.statistics.intervals import TIE
 from sim.statistics.reading import Cells, Numbers, with_interval
 from sim.statistics.theory import Theory
 

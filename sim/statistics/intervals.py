@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+TIE = 1 + 1e-9  # step's lattice can put an error exactly on ε, and rounding must not make that an exceedance
 _LOGIT_RANGE = 80.0  # probabilities from 1e-35 to 1 - 1e-35
 _MIXTURE_TRIALS = 100  # the normal confidence sequence is tightest at about ten times this many trials
 

@@ -5,8 +5,8 @@ import xarray as xr
 from scipy import special
 
 from sim.mathematics.bounds import BOUND_NAMES
-from sim.mathematics.exact import TIE
 from sim.statistics.description import error_levels
+from sim.statistics.intervals import TIE
 from sim.statistics.reading import Cells, Numbers, with_interval
 from sim.statistics.tally import Counts, Wanted, tally
 from sim.statistics.theory import Theory

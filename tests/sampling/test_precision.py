@@ -161,3 +161,9 @@ def test_an_error_in_a_users_activation_reaches_the_caller(monkeypatch):
     monkeypatch.setenv("TABLE_LOST", "1")
     with pytest.raises(sim.InputError, match="table not found"):
         sim.sample_kernels(skeleton, sim.pair(0.5), 8, 4)
+
+
+@pytest.mark.parametrize("points", [2, 14])
+def test_a_step_of_any_height_keeps_its_kernel_on_the_lattice(points):
+    firing = 10 * sim.sample_kernels(sim.mlp(2, lambda x: 0.3 * (x > 0)), sphere(points, 3), 20, 100)
+    assert firing == pytest.approx(firing.round(), abs=1e-11)

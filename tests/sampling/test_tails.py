@@ -62,9 +62,10 @@ def test_exact_laws_near_1e_minus_12(name, depth, rho, width, epsilon, truth):
     ("rho", "width", "epsilon", "fewest", "most"),
     [(0, 10, 0.3, 1, 4), (1, 20, 0.5, 5, 15), (1, 100, 0.4, 30, 70), (1, 1000, 0.2, 400, 600)],
 )
-def test_an_error_of_exactly_epsilon_is_no_exceedance(rho, width, epsilon, fewest, most):
+@pytest.mark.parametrize("step", ["step", lambda x: 0.3 * (x > 0)], ids=["built in", "inexact in float32"])
+def test_an_error_of_exactly_epsilon_is_no_exceedance(step, rho, width, epsilon, fewest, most):
     both_fire = stats.binom(width, (1 + rho) / 4)
-    found = sim.tail_probability(sim.mlp(1, "step"), sim.pair(rho), width, epsilon)
+    found = sim.tail_probability(sim.mlp(1, step), sim.pair(rho), width, epsilon)
     assert agrees(found, both_fire.cdf(fewest - 1) + both_fire.sf(most))
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim.errors import InputError, NotApplicable, positive, probability
-from sim.mathematics.points import as_pairs, as_points, input_kernels, pair_correlations
+from sim.mathematics.points import as_points, input_kernels, pair_correlations
 from sim.mathematics.responses import Response, response
 from sim.mathematics.skeleton import Skeleton, Width, as_skeleton
 from sim.resources import require_memory
@@ -40,13 +40,19 @@ def first_order(s: Skeleton, x: ArrayLike, width: Width) -> FirstOrder:
     """
     widths = as_skeleton(s).node_widths(width)
     correlations, entries = distinct_pairs(s, x)
-    return _predict(s, correlations, widths, entries)
-
-
-def first_order_pairs(s: Skeleton, pairs: ArrayLike, width: Width) -> FirstOrder:
-    """Do as `first_order` does for the K12 of P pairs, given with shape (P, 2, n, d). Each array has shape (P,)."""
-    correlations = pair_correlations(as_pairs(s, pairs))
-    return _predict(s, correlations, s.node_widths(width), np.arange(correlations.shape[1]))
+    shifts, parts, inverse_widths = [], [], 1 / np.array(widths, float)[:, None]
+    matrix_floats = 9 * (max(_slots(s).values(), default=0) + 1) ** 2
+    require_memory(8 * matrix_floats, "The covariances between this skeleton's nodes", "Use a smaller skeleton.")
+    for block in _blocks(correlations, 64 * s.size + matrix_floats):
+        nodes, gradients = _linearised(s, block)
+        parts.append(_terms(nodes, gradients) * inverse_widths)
+        spreads = _parent_covariances(s, nodes, inverse_widths)
+        shifts.append(np.einsum("upi,upijk,upjk->p", gradients[..., :2], nodes.hessian, spreads) / 2)
+    terms = np.hstack(parts)
+    variance = terms.sum(axis=0)
+    terms /= np.where(variance > 0, variance, 1.0)
+    shares = {node.name: share[entries] for node, share in zip(s.nodes, terms, strict=True)}
+    return FirstOrder(np.concatenate(shifts)[entries], variance[entries], shares)
 
 
 def predicted_width(s: Skeleton, x: ArrayLike, epsilon: float, delta: float) -> float:
@@ -87,22 +93,6 @@ def _unit_variance(s: Skeleton, correlations: tuple[float, ...]) -> float:
 def _blocks(correlations: np.ndarray, floats_per_pair: int) -> Iterator[np.ndarray]:
     step = max(1, _BLOCK_FLOATS // floats_per_pair)
     return (correlations[:, start : start + step] for start in range(0, correlations.shape[1], step))
-
-
-def _predict(s: Skeleton, correlations: np.ndarray, widths: tuple[int, ...], entries: np.ndarray) -> FirstOrder:
-    shifts, parts, inverse_widths = [], [], 1 / np.array(widths, float)[:, None]
-    matrix_floats = 9 * (max(_slots(s).values(), default=0) + 1) ** 2
-    require_memory(8 * matrix_floats, "The covariances between this skeleton's nodes", "Use a smaller skeleton.")
-    for block in _blocks(correlations, 64 * s.size + matrix_floats):
-        nodes, gradients = _linearised(s, block)
-        parts.append(_terms(nodes, gradients) * inverse_widths)
-        spreads = _parent_covariances(s, nodes, inverse_widths)
-        shifts.append(np.einsum("upi,upijk,upjk->p", gradients[..., :2], nodes.hessian, spreads) / 2)
-    terms = np.hstack(parts)
-    variance = terms.sum(axis=0)
-    terms /= np.where(variance > 0, variance, 1.0)
-    shares = {node.name: share[entries] for node, share in zip(s.nodes, terms, strict=True)}
-    return FirstOrder(np.concatenate(shifts)[entries], variance[entries], shares)
 
 
 def _linearised(s: Skeleton, correlations: np.ndarray) -> tuple[Response, np.ndarray]:

@@ -68,6 +68,11 @@ class Skeleton:
         return tuple(depths[self.inputs :])
 
     @cached_property
+    def hidden_parents(self) -> tuple[tuple[int, ...], ...]:
+        """For each hidden node, the positions in `nodes` of those parents that are not inputs."""
+        return tuple(tuple(p - self.inputs for p in node.parents if p >= self.inputs) for node in self.nodes)
+
+    @cached_property
     def activations(self) -> tuple[Activation, ...]:
         """The activation of each hidden node."""
         for node in self.nodes:

@@ -69,7 +69,7 @@ def _draw(s0: Any, s1: Any, s2: Any, s3: Any) -> Any:
 def start_streams(state: np.ndarray, key: np.ndarray, trials: np.ndarray, strands: np.ndarray) -> None:
     """Put each lane at the start of the stream for its trial (int64) and its strand of that trial (uint32)."""
     s0, s1, s2, s3 = _first_state(load(trials, 0), load(strands, 0), key[0], key[1], key[2], key[3])
-    _save(state, s0, s1, s2, s3)
+    save_state(state, s0, s1, s2, s3)
 
 
 @inner
@@ -81,11 +81,12 @@ def fill_normals(state: np.ndarray, out: np.ndarray, vectors: int) -> None:
         first, second, s0, s1, s2, s3 = _draw(s0, s1, s2, s3)
         store(out, index, first)
         store(out, half + index, second)
-    _save(state, s0, s1, s2, s3)
+    save_state(state, s0, s1, s2, s3)
 
 
 @inner
-def _save(state: np.ndarray, s0: Any, s1: Any, s2: Any, s3: Any) -> None:
+def save_state(state: np.ndarray, s0: Any, s1: Any, s2: Any, s3: Any) -> None:
+    """Store the streams' state, which a loop keeps in registers."""
     store(state, 0, s0)
     store(state, 1, s1)
     store(state, 2, s2)

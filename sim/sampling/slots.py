@@ -6,15 +6,9 @@ if TYPE_CHECKING:
     from sim.mathematics.skeleton import Skeleton
 
 
-def hidden_parents(skeleton: "Skeleton") -> list[list[int]]:
-    """Return, for each hidden node, the positions of its parents among the hidden nodes."""
-    inputs = skeleton.inputs
-    return [[parent - inputs for parent in node.parents if parent >= inputs] for node in skeleton.nodes]
-
-
 def assign_slots(skeleton: "Skeleton") -> list[int]:
     """Give each node's kernel a slot, reusing those that no later node reads."""
-    hidden = hidden_parents(skeleton)
+    hidden = skeleton.hidden_parents
     last_child = {parent: node for node, parents in enumerate(hidden) for parent in parents}
     slots: list[int] = []
     free: list[int] = []

@@ -16,7 +16,7 @@ from sim.resources import require_memory
 from sim.sampling.activation_code import entry_points
 from sim.sampling.elementary import scaled_log, sine_and_cosine
 from sim.sampling.lanes import LANES, buffer, call, fma, lanewise, load, store
-from sim.sampling.normals import STATE_VECTORS, start_streams, xoshiro
+from sim.sampling.normals import STATE_VECTORS, save_state, start_streams, xoshiro
 from sim.sampling.slots import assign_slots
 from sim.sampling.tails_tilt import SECTORS, Network, Path, Tilted
 
@@ -159,10 +159,7 @@ def _fill_words(state: np.ndarray, words: np.ndarray, steps: int) -> None:
         store(words, step, first)
         store(words, _BLOCK + step, second)
         store(words, 2 * _BLOCK + step, third)
-    store(state, 0, s0)
-    store(state, 1, s1)
-    store(state, 2, s2)
-    store(state, 3, s3)
+    save_state(state, s0, s1, s2, s3)
 
 
 @inner

@@ -13,7 +13,6 @@ from scipy import sparse, special
 from scipy.sparse import linalg
 
 from sim.mathematics.activation import Activation
-from sim.sampling.slots import hidden_parents
 from sim.sampling.tails_tilt import Network, Path, Tilted
 
 _BLOCK_FLOATS = 2**18
@@ -89,7 +88,7 @@ class Fluctuations:
         s, self.network, self.path = network.skeleton, network, path
         rows = (_node_terms(network, index, sigma, path.tilts[index]) for index, sigma in enumerate(path.sigmas))
         self.terms = terms = _Terms(*map(np.array, zip(*rows, strict=True)))
-        parents = hidden_parents(s)
+        parents = s.hidden_parents
         counts = [len(own) for own in parents]
         shares = np.repeat([(1 - s.bias) / len(node.parents) for node in s.nodes], counts)
         edges = shares, np.array([p for own in parents for p in own], int), np.cumsum([0, *counts])

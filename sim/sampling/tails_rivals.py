@@ -9,7 +9,6 @@ import numpy as np
 from scipy import special
 
 from sim.mathematics.skeleton import Skeleton
-from sim.sampling.slots import hidden_parents
 from sim.sampling.tails_tilt import K12, Network, Path
 
 _FAR = 0.05  # the KL divergence for each neuron that takes a node's kernel far from its limit
@@ -28,7 +27,7 @@ def chance_of_dead_input(s: Skeleton, widths: np.ndarray, *, of_output: bool) ->
     zero = {activation: float(np.mean(activation(quantiles) == 0)) for activation in set(s.activations)}
     dead: list[float] = []
     total = 0.0
-    for node, parents, activation, width in zip(s.nodes, hidden_parents(s), s.activations, widths, strict=True):
+    for node, parents, activation, width in zip(s.nodes, s.hidden_parents, s.activations, widths, strict=True):
         silent = min(dead[parent] for parent in parents) if len(parents) == len(node.parents) else 0.0
         dead.append(silent + zero[activation] ** width)
         total += silent if not activation.continuous or (of_output and node is s.nodes[-1]) else 0.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from sim.jit import inner
 from sim.sampling.lanes import buffer, fma, lanewise, load, store
-from sim.sampling.slots import assign_slots, hidden_parents
+from sim.sampling.slots import assign_slots
 
 if TYPE_CHECKING:
     from sim.mathematics.activation import Activation
@@ -37,7 +37,7 @@ class Wiring(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def wire(skeleton: "Skeleton", widths: tuple[int, ...]) -> Wiring:
     """Flatten a skeleton whose activations are all set."""
-    hidden = hidden_parents(skeleton)
+    hidden = skeleton.hidden_parents
     slots = assign_slots(skeleton)
     reads_inputs = np.array([len(own) < len(node.parents) for own, node in zip(hidden, skeleton.nodes, strict=True)])
     activations = skeleton.activations
@@ -66,7 +66,7 @@ def constant_terms(skeleton: "Skeleton", wiring: Wiring, input_entries: np.ndarr
 def magnifies_rounding(skeleton: "Skeleton") -> bool:
     """Say whether float32 sums could move the output by 1e-6: errors add up, each times the duals' slopes at 1."""
     growth: list[float] = []
-    for activation, parents in zip(skeleton.activations, hidden_parents(skeleton), strict=True):
+    for activation, parents in zip(skeleton.activations, skeleton.hidden_parents, strict=True):
         growth.append(1.0 + (_steepest(activation) * max(growth[parent] for parent in parents) if parents else 0.0))
     return max(growth) > _TOLERATED_GROWTH
 

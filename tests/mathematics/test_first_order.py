@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import sim
-from sim.mathematics.first_order import first_order_pairs
 
 # 1.96² Var / 0.1² for MLPs of depth 1, 2, 3 and 5 at correlation 0.5, computed independently of this package.
 REFERENCE = {"relu": (944, 2042, 3290, 6132), "tanh": (343, 608, 844, 1266), "erf": (336, 596, 826, 1226)}
@@ -132,10 +131,10 @@ def test_many_points_give_each_pairs_answer(monkeypatch):
     monkeypatch.setattr("sim.mathematics.first_order._BLOCK_FLOATS", 2000)
     whole, (rows, columns) = sim.first_order(s, x, 50), np.indices((7, 7)).reshape(2, -1)
     monkeypatch.undo()
-    pairs = first_order_pairs(s, np.stack([x[rows], x[columns]], axis=1), 50)
-    for got, expected in [(whole.shift, pairs.shift), (whole.variance, pairs.variance)]:
-        assert got.ravel() == pytest.approx(expected)
-    assert whole.shares["c"].ravel() == pytest.approx(pairs.shares["c"])
+    pairs = [sim.first_order(s, x[[row, column]], 50) for row, column in zip(rows, columns, strict=True)]
+    assert whole.shift.ravel() == pytest.approx([pair.shift[0, 1] for pair in pairs])
+    assert whole.variance.ravel() == pytest.approx([pair.variance[0, 1] for pair in pairs])
+    assert whole.shares["c"].ravel() == pytest.approx([pair.shares["c"][0, 1] for pair in pairs])
 
 
 def test_a_share_is_what_widening_that_node_removes():

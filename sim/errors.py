@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -29,14 +30,20 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def whole_number(name: str, value: object, minimum: int = 1, maximum: int = 2**62) -> int:
     """Return `value` as an int in range. Floats such as 1e6 count as whole numbers."""
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not _is_whole(value):
         raise InputError(f"{name} must be a whole number, not {value!r}.")
-    number = int(math.floor(value))  # noqa: RUF046 (floor of a NumPy scalar is not always an int)
+    number = int(math.floor(value))  # noqa: RUF046 (to mypy it is not an int)
     if number < minimum:
         raise InputError(f"{name} must be at least {minimum}, not {number}.")
     if number > maximum:
         raise InputError(f"{name} must be at most {maximum:,}, not {value!r}.")
     return number
+
+
+def _unwrapped(value: Any) -> object:
+    """Return the number in an array of no dimensions, such as ``ds.epsilon[0]``."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
 def _is_whole(value: numbers.Real) -> bool:
@@ -45,6 +52,7 @@ def _is_whole(value: numbers.Real) -> bool:
 
 def positive(name: str, value: object) -> float:
     """Return `value` as a finite float above zero."""
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} must be a positive number, not {value!r}.")
     return float(value)
@@ -52,6 +60,7 @@ def positive(name: str, value: object) -> float:
 
 def probability(name: str, value: object) -> float:
     """Return `value` as a float strictly between 0 and 1."""
+    value = _unwrapped(value)
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1, not {value!r}.")
     return float(value)

@@ -105,7 +105,9 @@ class Claims:
             "promised_evidence": np.where(unpromised, "", _EVIDENCE[promise_evidence]),
             "promised_verdict": _VERDICTS[np.where(unpromised, _OUTSIDE, kept)],
         }
-        flat = {name: (("comparison",), np.broadcast_to(part, verdict.shape).ravel()) for name, part in columns.items()}
+        flat = {
+            name: (("comparison",), np.broadcast_to(part, verdict.shape).flatten()) for name, part in columns.items()
+        }
         return cells.result(flat).assign_attrs(comparisons=self.intervals, constants=str(self.constants))
 
     def _tails(self, promised: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py [--neural-tangents PYTHON] [SECTION ...]
 
-The sections are peers, activations, skeletons, correlations and limit. Neural Tangents needs an environment of its
-own: pip install neural-tangents==0.6.5 jax==0.4.30 jaxlib==0.4.30 tf2jax==0.3.6. To time the code for processors
-without AVX-512, set NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma.
+The sections are peers, activations, corners, skeletons, correlations and limit. Neural Tangents needs an environment
+of its own: pip install neural-tangents==0.6.5 jax==0.4.30 jaxlib==0.4.30 tf2jax==0.3.6. To time the code for
+processors without AVX-512, set NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma.
 """
 
 import os
@@ -15,6 +15,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import argparse
 import json
+import math
 import subprocess
 import time
 from functools import partial
@@ -23,6 +24,7 @@ from pathlib import Path
 import baseline
 import numba
 import numpy as np
+from scipy import special
 
 import sim
 from sim.sampling.few_points import BLOCK
@@ -102,9 +104,9 @@ def peers(neural_tangents):
         race("exact tanh kernel, 500 points", "Neural Tangents `ElementwiseNumerical`", computed, theirs["tanh"])
 
 
-def per_neuron(skeletons, width=1024):
+def per_neuron(skeletons, width=1024, nodes=2**15):
     """Print each skeleton's time per neuron, and its ratio to the first one's."""
-    trials = [max(LANES, 2**15 // len(skeleton.nodes) // LANES * LANES) for skeleton in skeletons.values()]
+    trials = [max(LANES, nodes // len(skeleton.nodes) // LANES * LANES) for skeleton in skeletons.values()]
     jobs = [ours(s, sim.pair(RHO, inputs=s.inputs), width, n) for s, n in zip(skeletons.values(), trials, strict=True)]
     costs = best_times(*jobs) / width / trials / [len(skeleton.nodes) for skeleton in skeletons.values()]
     for name, cost in zip(skeletons, costs, strict=True):
@@ -114,6 +116,22 @@ def per_neuron(skeletons, width=1024):
 def activations(_):
     table("activation", "a neuron on a pair", "relative to relu")
     per_neuron({name: sim.mlp(DEPTH, name) for name in ACTIVATIONS.split()})
+
+
+def corners(_):
+    def numpy_style(x):
+        return np.clip(x, -1, 1)
+
+    def scalar_style(x):
+        return math.tanh(x) if x > 0 else math.tanh(x) / 2
+
+    def python_loop(x):
+        return float(special.exprel(min(max(x, -1), 1)))
+
+    table("activation", "a neuron on a pair", "relative to relu")
+    named = {name: name for name in ("relu", "hermite:10", "sin:100", "exp:5")}
+    named |= {function.__name__: function for function in (numpy_style, scalar_style, python_loop)}
+    per_neuron({name: sim.mlp(DEPTH, each) for name, each in named.items()}, nodes=2**10)
 
 
 def skeletons(_):
@@ -133,7 +151,7 @@ def skeletons(_):
 
 def correlations(_):
     table("activation", "one correlation, a trial", "nine correlations", "ratio")
-    for name in ("relu", "tanh"):
+    for name in ("relu", "tanh", "softplus"):
         sets = ([sim.pair(RHO)], [sim.pair(rho) for rho in np.linspace(-0.8, 0.8, 9)])
         jobs = [partial(sim.sample_pairs, sim.mlp(DEPTH, name), pairs, 1024, 2**13, threads=1) for pairs in sets]
         one, nine = best_times(*jobs) / 2**13
@@ -157,7 +175,7 @@ def limit(_):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (peers, activations, skeletons, correlations, limit)}
+    sections = {section.__name__: section for section in (peers, activations, corners, skeletons, correlations, limit)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections))
     parser.add_argument("--neural-tangents", metavar="PYTHON", help="the interpreter of Neural Tangents' environment")

@@ -17,9 +17,7 @@ class Recursion:
     def __init__(self, skeleton: Skeleton) -> None:
         self.skeleton, first = as_skeleton(skeleton), skeleton.inputs
         self._inputs = [_index([parent for parent in node.parents if parent < first]) for node in skeleton.nodes]
-        self._hidden = skeleton.hidden_parents
-        last_reader = {parent: index for index, parents in enumerate(self._hidden) for parent in parents}
-        self._spent = [[p for p in parents if last_reader[p] == index] for index, parents in enumerate(self._hidden)]
+        self._hidden, self._spent = skeleton.hidden_parents, skeleton.spent_parents
         self.most_alive = 1 + max(accumulate(1 - len(spent) for spent in self._spent))
 
     def run(

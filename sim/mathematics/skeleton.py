@@ -73,6 +73,15 @@ class Skeleton:
         return tuple(tuple(p - self.inputs for p in node.parents if p >= self.inputs) for node in self.nodes)
 
     @cached_property
+    def spent_parents(self) -> tuple[tuple[int, ...], ...]:
+        """For each hidden node, those of its `hidden_parents` that no later node reads."""
+        last_reader = {parent: node for node, parents in enumerate(self.hidden_parents) for parent in parents}
+        return tuple(
+            tuple(parent for parent in parents if last_reader[parent] == node)
+            for node, parents in enumerate(self.hidden_parents)
+        )
+
+    @cached_property
     def activations(self) -> tuple[Activation, ...]:
         """The activation of each hidden node."""
         for node in self.nodes:

@@ -8,13 +8,11 @@ if TYPE_CHECKING:
 
 def assign_slots(skeleton: "Skeleton") -> list[int]:
     """Give each node's kernel a slot, reusing those that no later node reads."""
-    hidden = skeleton.hidden_parents
-    last_child = {parent: node for node, parents in enumerate(hidden) for parent in parents}
     slots: list[int] = []
     free: list[int] = []
     used = 0
-    for node, parents in enumerate(hidden):
-        free += [slots[parent] for parent in set(parents) if last_child[parent] == node]
+    for spent in skeleton.spent_parents:
+        free += [slots[parent] for parent in spent]
         slots.append(free.pop() if free else used)
         used = max(used, slots[-1] + 1)
     return slots
